@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from sklearn.datasets import make_moons
 
-from benchmarks.in_process import synthetic_rows
 from benchmarks.peers import HIDDEN, LAYERS, zuko_flow
+from benchmarks.synthetic import synthetic_rows
 from flowgauge import FlowDetector
 from flowgauge.models.families import NAMES
 from flowgauge.training.calibrating import split_rows, validation_size
@@ -106,7 +106,7 @@ def tables(options: argparse.Namespace) -> None:
 
 def training(options: argparse.Namespace) -> None:
     """The time to zuko's final likelihood. Its clock stops at its best epoch, before any waiting."""
-    sets = {"synthetic, 32 columns": np.split(synthetic_rows(12_500).astype(np.float64), [10_000])}
+    sets = {"synthetic, 32 columns": np.split(synthetic_rows(12_500), [10_000])}
     if options.data:
         sets |= {name: real_table(options.data, name) for name in ("magic.gamma", "pendigits")}
     print("| table | flow | zuko's likelihood | zuko, s | flowgauge, s | ratio |\n|---|---|---|---|---|---|")

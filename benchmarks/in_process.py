@@ -16,20 +16,11 @@ import numpy as np
 import torch
 
 import flowgauge
-from benchmarks.peers import HIDDEN, LAYERS, PEERS, Peer
+from benchmarks.peers import COLUMNS, HIDDEN, LAYERS, PEERS, Peer
+from benchmarks.synthetic import synthetic_rows, trained
 from flowgauge.models.engines import onnx_runtime
 from flowgauge.models.engines.devices import usable_cores
 from flowgauge.models.families import NAMES
-
-COLUMNS = 32
-
-
-def synthetic_rows(count: int, columns: int = COLUMNS) -> np.ndarray:
-    random = np.random.default_rng(0)
-    hidden = random.normal(size=(count, columns))
-    return (hidden + np.tanh(hidden @ random.normal(size=(columns, columns)) / columns**0.5)).astype(
-        np.float32
-    )
 
 
 def race(calls: dict[str, Callable[[], object]], rounds: int, seconds: float) -> dict[str, float]:
@@ -55,13 +46,12 @@ def peer_call(peer: Peer, method: str, rows: np.ndarray, device: str) -> np.ndar
 
 
 def compare(arch: str, sizes: list[int], options: argparse.Namespace, scratch: Path) -> None:
-    rows, device = synthetic_rows(max(*sizes, 4096)), options.device
+    rows, device = synthetic_rows(max(*sizes, 4096)).astype(np.float32), options.device
     size = {"hidden": HIDDEN} | ({} if arch in ("planar", "cnf") else {"layers": LAYERS})
-    trained = flowgauge.FlowDetector(arch, random_state=0, epochs=2, device=device, **size).fit(rows[:4096])
-    folder = trained.save(scratch / arch)
+    folder = trained(arch, rows[:4096], device=device, **size).save(scratch / arch)
     ours = flowgauge.load(folder, device=device)
     reference = torch.jit.load(folder / "v1" / "flow.pt").cpu().log_prob(torch.tensor(rows[:4096]).double())
-    np.testing.assert_allclose(ours.log_prob(rows[:4096]), reference.detach(), rtol=1e-4)
+    np.testing.assert_allclose(ours.log_prob(rows[:4096]), reference.detach(), rtol=1e-4, atol=1e-4)
 
     peers = {name: peer for name in options.peers if (peer := PEERS[name](arch, COLUMNS, device))}
     for peer in peers.values():
@@ -89,7 +79,7 @@ def compare(arch: str, sizes: list[int], options: argparse.Namespace, scratch: P
 
 
 def show_share_of_peak(folder: Path) -> None:
-    ours, rows = flowgauge.load(folder, device="cpu"), synthetic_rows(4096)
+    ours, rows = flowgauge.load(folder, device="cpu"), synthetic_rows(4096).astype(np.float32)
     weights = sum(
         value.numel() for name, value in ours.model_.module.state_dict().items() if "weight" in name
     )

@@ -11,7 +11,7 @@ from pathlib import Path
 # Files are made in another process: a child's peak memory starts from its parent's.
 MAKE_FILES = """
 import numpy as np, pandas as pd, pyarrow as pa, pyarrow.csv
-from benchmarks.in_process import synthetic_rows
+from benchmarks.synthetic import synthetic_rows
 
 def write(name, count, columns):
     table = pd.DataFrame(synthetic_rows(count, columns)).add_prefix("x")

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-LAYERS, HIDDEN, BINS = 6, 128, 8
+COLUMNS, LAYERS, HIDDEN, BINS = 32, 6, 128, 8
 
 
 @dataclass

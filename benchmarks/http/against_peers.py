@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.http.harness import Bench, Figures, Load, medians, normal_rows, paused, print_table
+from benchmarks.http.harness import Bench, Figures, Load, medians, paused, print_table
 from benchmarks.http.peer_flows import PeerFlow
+from benchmarks.synthetic import synthetic_rows
 from flowgauge.models import store
 from flowgauge.models.model import Model
 from tests.serving import Server
@@ -22,7 +23,7 @@ LARGE, SAMPLE = "256-row requests, req/s", "/sample, 64 clients, req/s"
 def _loads(name: str) -> dict[str, Load]:
     """A peer's batching only costs it time with one client or large requests, so there it is off."""
     alone = "/log_prob" if name == OURS else "/log_prob_alone"
-    one_row, many_rows = ({"inputs": normal_rows(count, seed=1).tolist()} for count in (1, 256))
+    one_row, many_rows = ({"inputs": synthetic_rows(count, seed=1).tolist()} for count in (1, 256))
     loads = {LATENCY: Load(alone, one_row, 1), THROUGHPUT: Load("/log_prob", one_row, 64)}
     loads[LARGE] = Load(alone, many_rows, 4)
     if name != OUR_FILE:  # BentoML batches a list only
@@ -31,7 +32,7 @@ def _loads(name: str) -> dict[str, Load]:
 
 
 def _check_answers(servers: dict[str, Server], arch: str, folder: Path) -> None:
-    rows = normal_rows(8, seed=2)
+    rows = synthetic_rows(8, seed=2)
     ours, zukos = Model.load(folder, device="cpu").evaluate(rows)[0], PeerFlow(arch, "cpu").log_prob(rows)
     for name, server in servers.items():
         for path in {load.path for load in _loads(name).values()} - {"/sample"}:

@@ -12,12 +12,10 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import psutil
 
-import flowgauge
-from benchmarks.http.peer_flows import COLUMNS
-from benchmarks.peers import HIDDEN, LAYERS
+from benchmarks.peers import COLUMNS, HIDDEN, LAYERS
+from benchmarks.synthetic import synthetic_rows, trained
 from tests.serving import FLOWGAUGE, Server, free_port, launch, serve
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -41,12 +39,6 @@ class Load:
     content_type: str = "application/json"
 
 
-def normal_rows(count: int, columns: int = COLUMNS, seed: int = 0) -> np.ndarray:
-    """Related columns, with the digits of float32."""
-    mixing = np.random.default_rng(0).normal(size=(columns, columns)) / columns**0.5
-    return (np.random.default_rng(seed).normal(size=(count, columns)) @ mixing).round(6)
-
-
 def medians(runs: list[Figures]) -> Figures:
     rate, median_ms, p99_ms, _ = map(statistics.median, zip(*map(astuple, runs), strict=True))
     return Figures(rate, median_ms, p99_ms, sum(run.errors for run in runs))
@@ -66,12 +58,10 @@ class Bench:
     device: str = "cpu"
 
     def model(self, arch: str, columns: int = COLUMNS) -> Path:
-        """Briefly trained: the time per row does not depend on the weights."""
         folder = self.scratch / f"{arch}-{columns}"
         if not folder.exists():
             size = {} if arch == "auto" else {"layers": LAYERS, "hidden": HIDDEN}
-            detector = flowgauge.FlowDetector(arch=arch, epochs=1, random_state=0, device="cpu", **size)
-            detector.fit(normal_rows(4000, columns)).save(folder)
+            trained(arch, synthetic_rows(4000, columns), device="cpu", **size).save(folder)
         return folder
 
     def flowgauge(self, model: Path, workers: int = 1) -> contextlib.AbstractContextManager[Server]:
@@ -98,7 +88,7 @@ class Bench:
         }
         pinned = ["taskset", "-c", SERVER_CORE, *python, *command]
         with launch(pinned, port=port, cwd=ROOT, env=variables) as server:
-            body = {"inputs": normal_rows(1).tolist()}
+            body = {"inputs": synthetic_rows(1).tolist()}
             for path in ("/log_prob", "/log_prob_alone"):
                 server.wait_until(lambda path=path: server.client.post(path, json=body).status_code == 200)
             yield server

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-import flowgauge
-from benchmarks.http.harness import CORES, SERVER_CORE, Bench, Load, normal_rows, print_table
+from benchmarks.http.harness import CORES, SERVER_CORE, Bench, Load, print_table
+from benchmarks.synthetic import synthetic_rows, trained
 from flowgauge.models.model import Model
 from flowgauge.service.binary_bodies import ARROW, NPY, write_arrow
 
@@ -44,7 +44,7 @@ def _in_process_rate(folder: Path, rows: np.ndarray, seconds: float, device: str
 
 def bulk(bench: Bench) -> None:
     """The rate of 10,000-row requests, and what a stream of them does to one-row callers."""
-    rows, table = normal_rows(BULK_ROWS, seed=1), []
+    rows, table = synthetic_rows(BULK_ROWS, seed=1), []
     one_row = Load("/log_prob", {"inputs": rows[:1].tolist()}, 4)
     for arch in ("realnvp", "spline"):
         in_process = _in_process_rate(bench.model(arch), rows, bench.seconds, bench.device)
@@ -87,17 +87,17 @@ def _profile(bench: Bench, folder: Path, rows: list, workers: int = 1, explain: 
 
 def wide(bench: Bench) -> None:
     """The default model at 2, 32 and 768 columns and on named rows, and a second worker."""
-    rows = normal_rows(256, seed=1).tolist()
+    rows = synthetic_rows(256, seed=1).tolist()
     table = [["realnvp, 32 columns", *_profile(bench, bench.model("realnvp"), rows, explain=True)]]
     sharing = ", one shares wrk's core" if len(CORES) < 3 else ""
     table.append([f"the same, 2 workers{sharing}", *_profile(bench, bench.model("realnvp"), rows, workers=2)])
     for columns in (2, 32, 768):
-        rows = normal_rows(256, columns, seed=1).tolist()
+        rows = synthetic_rows(256, columns, seed=1).tolist()
         cells = _profile(bench, bench.model("auto", columns), rows, explain=True)
         table.append([f"default, {columns} columns", *cells])
     if bench.data:
         normal, folder = pd.read_csv(bench.data / "nsl_kdd" / "normal.csv"), bench.scratch / "kdd"
-        flowgauge.FlowDetector(epochs=1, random_state=0, device="cpu").fit(normal).save(folder)
+        trained("auto", normal, device="cpu").save(folder)
         cells = _profile(bench, folder, normal[:256].to_dict("records"), explain=True)
         table.append(["default, named NSL-KDD rows", *cells])
     print_table("Other models and settings", ["model", *HEADER, "/explain, median ms"], table)

@@ -5,9 +5,7 @@ import os
 import numpy as np
 import torch
 
-from benchmarks.peers import zuko_flow
-
-COLUMNS = 32
+from benchmarks.peers import COLUMNS, zuko_flow
 
 
 class PeerFlow:
