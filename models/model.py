@@ -24,7 +24,7 @@ SCHEMAS = {
     "image": "flowgauge.models.image.schema:ImageSchema",
 }
 EXAMPLE_ROWS = 32
-DEVICE_NOISE_ROWS = 128
+TORCH_NOISE_ROWS = 128  # from here torch draws faster than numpy, and a GPU faster than its host
 
 
 def graph_file(method: str) -> str:
@@ -66,6 +66,7 @@ class Model:
         self._engines: dict[str, Engine] = {}
         self._preparing = threading.Lock()
         self._random = np.random.default_rng()
+        self._generator = torch.Generator().manual_seed(int(self._random.integers(2**62)))
         given = [column for column in getattr(self.schema, "columns", []) if column.context]
         self.context = TableSchema(given, [column.name for column in given], named=True) if given else None
 
@@ -95,7 +96,7 @@ class Model:
         count = min(EXAMPLE_ROWS, self.schema.chunk_rows)
         if method != "sample":
             return self.schema.example(count)
-        noise = self._normal(count, np.random.default_rng(0), 1.0)
+        noise = self._normal(count, 0, 1.0)
         return noise if self.context is None else np.hstack([noise, self.context.example(count + 2)[:count]])
 
     def graph(self, method: str) -> bytes | None:
@@ -147,7 +148,7 @@ class Model:
             )
         if n < 1 or not 0 <= temperature <= 100 or (isinstance(seed, int | np.integer) and seed < 0):
             raise InputError("n must be at least 1, the temperature from 0 to 100, and the seed not negative")
-        noise = self._normal(n, self._random if seed is None else np.random.default_rng(seed), temperature)
+        noise = self._normal(n, seed, temperature)
         if self.context is None:
             if context is not None and len(context):
                 raise InputError("this model has no context columns")
@@ -162,9 +163,15 @@ class Model:
             raise InputError(f"the context has {len(given)} rows, but must have 1 or n = {n}")
         return np.hstack([noise, np.broadcast_to(given, (n, self.context.width))])
 
-    def _normal(self, n: int, random: np.random.Generator, temperature: float) -> np.ndarray:
+    def _normal(self, n: int, seed: int | np.random.Generator | None, temperature: float) -> np.ndarray:
         density = self.manifest["density"]
-        noise = random.standard_normal((n, density["noise_width"]))
+        shape = n, density["noise_width"]
+        if seed is not None:
+            noise = np.random.default_rng(seed).standard_normal(shape)
+        elif n < TORCH_NOISE_ROWS:
+            noise = self._random.standard_normal(shape)
+        else:
+            noise = torch.randn(shape, generator=self._generator, dtype=torch.float32).numpy()
         if temperature != 1:
             noise[:, : density["number_noise"]] *= temperature
         return noise
@@ -179,7 +186,7 @@ class Model:
     ) -> np.ndarray:
         """Sampled rows for a caller who shares no batch."""
         plain = self.can_sample and (seed, temperature, self.context) == (None, 1, None) and context is None
-        if plain and n >= DEVICE_NOISE_ROWS and self.engine("sample").name == "cuda-graphs":
+        if plain and n >= TORCH_NOISE_ROWS and self.engine("sample").name == "cuda-graphs":
             # With no seed to honour, the GPU can make its own noise, far faster than the host.
             generator = torch.Generator(self.device).manual_seed(int(self._random.integers(2**62)))
             noise = torch.randn(

@@ -19,6 +19,8 @@ MAX_OPERATIONS = 6000
 
 def convert(module: nn.Module, method: str, example: np.ndarray) -> bytes | None:
     """The method as an ONNX graph for any number of rows, or None if it is too large or has no ONNX form."""
+    from flowgauge.models.engines.simplify import simplify  # serving needs no `onnx`, which loads slowly
+
     rows = torch.tensor(example)
     buffer = io.BytesIO()
     with torchscript.compiling(), torchscript.running():
@@ -37,7 +39,7 @@ def convert(module: nn.Module, method: str, example: np.ndarray) -> bytes | None
             )
         except torch.onnx.OnnxExporterError:
             return None
-    return buffer.getvalue()
+    return simplify(buffer.getvalue())
 
 
 class OnnxEngine:
@@ -45,12 +47,14 @@ class OnnxEngine:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4
+        options.enable_mem_reuse = False  # its memory plan shares buffers anyway, with less bookkeeping
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         self._takes_float64 = self._session.get_inputs()[0].type == "tensor(double)"
         self._outputs = [output.name for output in self._session.get_outputs()]
+        self._run_options = onnxruntime.RunOptions()  # or each call makes its own
 
     def __call__(self, rows: np.ndarray) -> list[np.ndarray]:
         if self._takes_float64:
             rows = rows.astype(np.float64, copy=False)
-        return self._session.run(self._outputs, {"rows": rows})
+        return self._session.run(self._outputs, {"rows": rows}, self._run_options)

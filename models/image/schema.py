@@ -129,9 +129,8 @@ class ImageSchema:
     def to_python(self, rows: np.ndarray, latent: bool = False) -> np.ndarray:
         return np.ascontiguousarray(rows[..., 0]) if self.grey and not latent else rows
 
-    def count_novelties(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def count_novelties(self, rows: np.ndarray) -> None:
         """An image has no columns in which to count gaps and unseen values."""
-        return np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64)
 
 
 def check_stack(array: np.ndarray) -> None:

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from flowgauge.models.layers.weights import linear_transposed
+
 
 class Affine(nn.Module):
     """y = (x + t) exp(s), with |s| bounded smoothly so that the layer cannot blow up.
@@ -19,16 +21,25 @@ class Affine(nn.Module):
         super().__init__()
         self.max_log_scale = max_log_scale
 
-    def shift_and_log_scale(self, hidden: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    def shift_and_log_scale(
+        self, hidden: Tensor, weight: Tensor, bias: Tensor, transposed: bool = False
+    ) -> tuple[Tensor, Tensor]:
         bound = self.max_log_scale
-        log_scale = torch.tanh(linear(hidden, weight[1] / bound, bias[1] / bound)) * bound
-        return linear(hidden, weight[0], bias[0]), log_scale
+        log_scale = torch.tanh(_project(hidden, weight[1] / bound, bias[1] / bound, transposed)) * bound
+        return _project(hidden, weight[0], bias[0], transposed), log_scale
 
     def forward(self, x: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         shift, log_scale = self.shift_and_log_scale(hidden, weight, bias)
         return (x + shift) * log_scale.exp(), log_scale
 
-    def inverse(self, x: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    def inverse(
+        self, x: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor, transposed: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """If `transposed`, `x`, `hidden` and the results have their rows last."""
         # tanh is odd, so negated weights give the negated shift and log-scale at no cost.
-        shift, log_scale = self.shift_and_log_scale(hidden, -weight, -bias)
+        shift, log_scale = self.shift_and_log_scale(hidden, -weight, -bias, transposed)
         return x * log_scale.exp() + shift, log_scale
+
+
+def _project(hidden: Tensor, weight: Tensor, bias: Tensor, transposed: bool) -> Tensor:
+    return linear_transposed(hidden, weight, bias) if transposed else linear(hidden, weight, bias)

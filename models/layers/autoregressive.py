@@ -53,16 +53,17 @@ class Autoregressive(Layer):
     def inverse(
         self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        present = None if present is None else self.ordered(present)
-        state = self.network.start(x, context)
+        present = None if present is None else self.ordered(present).t()
+        columns = self.ordered(x).t()
+        state = self.network.start(columns, context)
         found: list[Tensor] = []
         log_slopes: list[Tensor] = []
-        for step, block in enumerate(self.ordered(x).split(self.sizes, 1)):
+        for step, block in enumerate(columns.split(self.sizes)):
             if step > 0:
                 state = self.network.advance(state, found[-1], step)
             start, end = self.edges[step], self.edges[step + 1]
             weight = self.weight[:, start:end, : self.network.unit_edges[step + 1]]
-            y, log_slope = self.transform.inverse(block, state[2], weight, self.bias[:, start:end])
-            found.append(masked(y, None if present is None else present[:, start:end]))
+            y, log_slope = self.transform.inverse(block, state[2], weight, self.bias[:, start:end], True)
+            found.append(masked(y, None if present is None else present[start:end]))
             log_slopes.append(log_slope)
-        return self.ordered(torch.cat(found, 1)), masked(torch.cat(log_slopes, 1), present).sum(1)
+        return self.ordered(torch.cat(found).t()), masked(torch.cat(log_slopes), present).sum(0)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from flowgauge.models.layers.weights import Dense, with_context
+from flowgauge.models.layers.weights import Dense, linear_transposed, with_context
 
 
 def share_out(total: int, parts: int) -> list[int]:
@@ -23,7 +23,9 @@ class MADE(nn.Module):
 
     Hidden units are sorted by step, and those of a step see only the context and the inputs of earlier
     steps. `forward` computes them all at once. `start` and `advance` compute each unit once, when its
-    inputs are ready, so the sequential direction costs one pass of arithmetic.
+    inputs are ready, so the sequential direction costs one pass of arithmetic. Apart from the context,
+    they take and give [features, rows]: a step's few features are then long runs of memory, which is twice
+    as fast.
     """
 
     first_mask: Tensor
@@ -65,14 +67,14 @@ class MADE(nn.Module):
         """The state at step 0: the inputs known so far, and the units of both hidden layers."""
         end = self.unit_edges[1]
         if context is None:
-            known = like[:, :0]
-            first = (torch.zeros_like(like[:, :1]) + self.first.bias[:end]).relu()
+            known = like[:0]
+            first = (torch.zeros_like(like[:1]) + self.first.bias[:end, None]).relu()
         else:
-            known = context
-            first = linear(
-                known, self.first.weight[:end, : self.input_edges[0]], self.first.bias[:end]
-            ).relu()
-        return known, first, linear(first, self.second.weight[:end, :end], self.second.bias[:end]).relu()
+            known = context.t()
+            weight = self.first.weight[:end, : self.input_edges[0]]
+            first = linear_transposed(known, weight, self.first.bias[:end]).relu()
+        second = linear_transposed(first, self.second.weight[:end, :end], self.second.bias[:end])
+        return known, first, second.relu()
 
     def advance(
         self, state: tuple[Tensor, Tensor, Tensor], new_inputs: Tensor, step: int
@@ -80,8 +82,8 @@ class MADE(nn.Module):
         """The state at `step`, from the one before and the inputs found there."""
         known, first, second = state
         start, end = self.unit_edges[step], self.unit_edges[step + 1]
-        known = torch.cat([known, new_inputs], 1) if self.input_edges[step - 1] else new_inputs
+        known = torch.cat([known, new_inputs]) if self.input_edges[step - 1] else new_inputs
         weight = self.first.weight[start:end, : self.input_edges[step]]
-        first = torch.cat([first, linear(known, weight, self.first.bias[start:end]).relu()], 1)
-        units = linear(first, self.second.weight[start:end, :end], self.second.bias[start:end]).relu()
-        return known, first, torch.cat([second, units], 1)
+        first = torch.cat([first, linear_transposed(known, weight, self.first.bias[start:end]).relu()])
+        units = linear_transposed(first, self.second.weight[start:end, :end], self.second.bias[start:end])
+        return known, first, torch.cat([second, units.relu()])

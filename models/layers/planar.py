@@ -10,7 +10,8 @@ from flowgauge.models.layers.weights import uniform, zeros
 class Planar(Layer):
     """y = x + u tanh(w.x + b), with u corrected along w so that c = w.u > -1, which makes it invertible.
 
-    The inverse solves a + c tanh(a) = w.y + b by bisection: the root lies within |c| of the right side.
+    The inverse solves a + c tanh(a) = w.y + b by Newton's method, from the root that it has with tanh
+    straightened into a ramp. That start lies on the side from which no step overshoots.
     """
 
     def __init__(self, columns: int, context: int = 0) -> None:
@@ -34,15 +35,22 @@ class Planar(Layer):
     ) -> tuple[Tensor, Tensor]:
         u, b, c = self.plane(context, present)
         bend = torch.tanh(x @ self.w.t() + b)
-        return x + u * bend, (1 + c * (1 - bend * bend)).log().squeeze(1)
+        return _moved(x, bend, u, present), ((1 + c) - c * bend * bend).log().sum(1)
 
     def inverse(
         self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         u, b, c = self.plane(context, present)
-        target = x @ self.w.t() + b
-        # Searching for tanh(a) in [-1, 1] is the same bracket, scaled by c.
-        bend = torch.zeros_like(target)
-        for step in range(26):
-            bend = bend + torch.sign(torch.tanh(target - c * bend) - bend) * 0.5 ** (step + 1)
-        return x - u * bend, -(1 + c * (1 - bend * bend)).log().squeeze(1)
+        target, steepest = x @ self.w.t() + b, 1 + c
+        a = target - c * (target / steepest).clamp(-1.0, 1.0)
+        for _ in range(7):  # enough for float32 up to c = 1000
+            bend = torch.tanh(a)
+            pull = c * bend
+            a = a - (a + pull - target) / (steepest - pull * bend)
+        bend = torch.tanh(a)
+        return _moved(x, bend, -u, present), -(steepest - c * bend * bend).log().sum(1)
+
+
+def _moved(x: Tensor, bend: Tensor, u: Tensor, present: Tensor | None) -> Tensor:
+    # Where all rows share u, a matrix product is quicker than broadcasting.
+    return x + (bend @ u if present is None else bend * u)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from flowgauge.models.layers.weights import linear_transposed
+
 LEAST_BIN = 2e-3  # added to each bin's size, which is a sigmoid before normalising
 
 
@@ -38,12 +40,13 @@ class Spline(nn.Module):
         """Rising positions around 0, [bins + 1, cells], and the length in which they are measured."""
         # The offset starts the sigmoid on its exponential side.
         sizes = torch.sigmoid(_project(hidden, weight, bias - 1.0)).view(self.bins, -1)
-        knots = self.to_knots.mm(sizes) + self.to_knots.sum(1, keepdim=True) * self.least_bin
-        return knots, self.to_unit.mm(sizes) + self.to_unit.sum(1, keepdim=True) * self.least_bin
+        knots = self.to_knots @ sizes + self.to_knots.sum(1, keepdim=True) * self.least_bin
+        return knots, self.to_unit @ sizes + self.to_unit.sum(1, keepdim=True) * self.least_bin
 
     def transform(
         self, x: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor, invert: bool
     ) -> tuple[Tensor, Tensor]:
+        """`x`, `hidden` and the results have their rows last."""
         bins = self.bins
         widths = self.knots(hidden, weight[:bins], bias[:bins])
         heights = self.knots(hidden, weight[bins : 2 * bins], bias[bins : 2 * bins])
@@ -53,10 +56,10 @@ class Spline(nn.Module):
         slope_bias = nn.functional.pad(bias[2 * bins :], [0, 0, 1, 1])
         log_slopes = _project(hidden, slope_weight, slope_bias).view(bins + 1, -1)
 
-        cells = x.t().reshape(1, -1)
+        cells = x.reshape(1, -1)
         inside = cells.clamp(-self.bound, self.bound)
         position = inside * source_unit
-        edges = (self.inner_knots.mm((source <= position).to(x.dtype)) + self.both_edges).long()
+        edges = (self.inner_knots @ (source <= position).to(x.dtype) + self.both_edges).long()
         source_start, source_end = source.gather(0, edges).split([1, 1])
         target_start, target_end = (target.gather(0, edges) / target_unit).split([1, 1])
         slopes = log_slopes.gather(0, edges).clamp(-5.0, 5.0).exp()
@@ -74,18 +77,23 @@ class Spline(nn.Module):
             slope = slope * stretch
         y = target_start + along * target_size + (cells - inside)
         columns = len(bias[0])
-        return y.view(columns, -1).t(), slope.log().view(columns, -1).t()
+        return y.view(columns, -1), slope.log().view(columns, -1)
 
     def forward(self, x: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-        return self.transform(x, hidden, weight, bias, False)
+        y, log_slope = self.transform(x.t(), hidden.t(), weight, bias, False)
+        return y.t(), log_slope.t()
 
-    def inverse(self, x: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-        return self.transform(x, hidden, weight, bias, True)
+    def inverse(
+        self, x: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor, transposed: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        if transposed:
+            return self.transform(x, hidden, weight, bias, True)
+        y, log_slope = self.transform(x.t(), hidden.t(), weight, bias, True)
+        return y.t(), log_slope.t()
 
 
 def _project(hidden: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    # Not addmm: TorchScript's optimiser infers the wrong shape for it in a frozen module.
-    return weight.flatten(0, 1).mm(hidden.t()) + bias.reshape(-1, 1)
+    return linear_transposed(hidden, weight.flatten(0, 1), bias.flatten())
 
 
 def _evaluate(t: Tensor, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:

@@ -41,5 +41,11 @@ class Dense(nn.Module):
         return nn.functional.linear(x, self.weight, self.bias)
 
 
+def linear_transposed(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`linear` from [inputs, rows] to [outputs, rows]."""
+    # Not addmm: TorchScript's optimiser infers the wrong shape for it in a frozen module.
+    return weight @ x + bias[:, None]
+
+
 def with_context(x: Tensor, context: Tensor | None) -> Tensor:
     return x if context is None else torch.cat([context, x], 1)

@@ -32,6 +32,7 @@ class TableCodec(nn.Module):
     snaps: Final[bool]
     picks_columns: Final[bool]
     picks_numbers: Final[bool]
+    common_limit: Final[float] = 1e3
 
     indices: Tensor
     number_indices: Tensor
@@ -125,11 +126,13 @@ class TableCodec(nn.Module):
         states = self.states_of(cells)
         present = self.present_of(states)
         # Float64 takes out the offset; what is left fits float32, or overflows to be saturated.
-        scaled = ((self.own_numbers(cells) - self.centre) * self.scale.reciprocal()).float()
+        # The unit puts every column's limit at one value, which engines compare with far more quickly.
+        unit = self.limit / self.common_limit
+        scaled = ((self.own_numbers(cells) - self.centre) * (self.scale * unit).reciprocal()).float()
         gaps = scaled.isnan()
-        scaled = torch.where(gaps, torch.zeros_like(self.limit), scaled)
-        far = masked((scaled.abs() > self.limit).float(), present).sum(1)
-        scaled = masked(torch.minimum(torch.maximum(scaled, -self.limit), self.limit), present)
+        scaled = torch.where(gaps, 0.0, scaled)
+        far = masked((scaled.abs() > self.common_limit).float(), present).sum(1)
+        scaled = masked(scaled.clamp(-self.common_limit, self.common_limit) * unit, present)
         numbers, log_jacobian = self.warp(scaled, present)
         if states is None:
             unseen = gaps.float().sum(1)

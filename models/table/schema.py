@@ -57,7 +57,7 @@ class TableSchema:
         self.names = [column.name for column in columns]
         self.width = len(columns)
         if self.width <= 64:
-            self.chunk_rows = 512  # still within the cache, and with half the calls
+            self.chunk_rows = 1024  # still within the cache, and with fewer calls
         self.formats = [CellFormat(column) for column in columns]
         self._converted = [index for index, column in enumerate(columns) if column.kind != "number"]
         self._by_name = itemgetter(*self.names) if self.width > 1 else lambda row: (row[self.names[0]],)
@@ -196,8 +196,7 @@ class TableSchema:
         return self._finite(rows, place)
 
     def _finite(self, rows: np.ndarray, place: Place) -> np.ndarray:
-        infinite = np.isinf(rows)
-        if np.count_nonzero(infinite):
+        if not _all_finite(rows) and (infinite := np.isinf(rows)).any():
             row, index = np.argwhere(infinite)[0]
             raise InputError(f"{place(row)}, column {self.names[index]!r}: infinity is not a usable number")
         return rows
@@ -235,8 +234,13 @@ class TableSchema:
         frame = pd.DataFrame(series)
         return frame if self.named else frame.set_axis(self._positions, axis=1)
 
-    def count_novelties(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each column, its gaps, and its values that are not among a discrete column's known ones."""
+    def count_novelties(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """For each column, its gaps, and its values that are not among a discrete column's known ones.
+
+        None where there can be neither.
+        """
+        if not len(self._discrete) and _all_finite(rows):
+            return None
         unseen = np.zeros(self.width, dtype=np.int64)
         gaps = np.isnan(rows).sum(0)
         if len(self._discrete):
@@ -257,6 +261,10 @@ class TableSchema:
 
 def is_unnamed(frame: "pd.DataFrame") -> bool:
     return list(frame.columns) == list(range(frame.shape[1]))
+
+
+def _all_finite(rows: np.ndarray) -> bool:
+    return bool(np.count_nonzero(np.isfinite(rows)) == rows.size)  # quicker than `all` on a few rows
 
 
 def _float_for(kinds: set[np.dtype]) -> type:

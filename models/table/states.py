@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from flowgauge.models.layers.made import MADE, share_out, step_of_each
-from flowgauge.models.layers.weights import zeros
+from flowgauge.models.layers.weights import linear_transposed, zeros
 
 MAX_STEPS = 128  # more columns than this go in blocks
 
@@ -63,6 +63,7 @@ class StateModel(nn.Module):
 
     def sample(self, uniform: Tensor, context: Tensor | None) -> Tensor:
         """One-hot outcomes, by the inverse distribution function of one uniform number a column."""
+        uniform = uniform.t()
         state = self.network.start(uniform, context)
         found: list[Tensor] = []
         for step in range(len(self.edges) - 1):
@@ -72,10 +73,10 @@ class StateModel(nn.Module):
             first, last = self.column_edges[step], self.column_edges[step + 1]
             membership = self.membership[start:end, first:last]
             weight = self.weight[start:end, : self.network.unit_edges[step + 1]]
-            weights = linear(state[2], weight, self.bias[start:end]).clamp(-20.0, 20.0).exp()
-            target = uniform[:, first:last] * (weights @ membership + self.continuous[first:last])
-            cumulative = weights @ (membership @ membership.t()).triu()
-            chosen = (cumulative <= target @ membership.t()).float() @ membership
-            chosen = torch.minimum(chosen, self.last_position[first:last])
-            found.append((chosen @ membership.t() == self.positions[start:end]).float())
-        return torch.cat(found, 1)
+            weights = linear_transposed(state[2], weight, self.bias[start:end]).clamp(-20.0, 20.0).exp()
+            target = uniform[first:last] * (membership.t() @ weights + self.continuous[first:last, None])
+            cumulative = (membership @ membership.t()).tril() @ weights
+            chosen = membership.t() @ (cumulative <= membership @ target).float()
+            chosen = torch.minimum(chosen, self.last_position[first:last, None])
+            found.append((membership @ chosen == self.positions[start:end, None]).float())
+        return torch.cat(found).t()

@@ -156,12 +156,12 @@ def test_spline_inverts_at_its_knots_and_has_gradients_outside_its_box(sharpness
     assert log_slope.isfinite().all() and bias.grad.isfinite().all()
 
 
-@pytest.mark.parametrize("strength", [-50.0, 20.0])
+@pytest.mark.parametrize("strength", [-50.0, -0.9, 0.0, 3.0, 20.0, 100.0, 1000.0])
 def test_planar_inverts_when_strongly_bent(strength):
     layer = Planar(2)
     layer.w.data, layer.u.data = torch.tensor([[1.0, 0.0]]), torch.tensor([[strength, 1.0]])
-    x = torch.linspace(-5, 5, 202).view(-1, 2)
-    torch.testing.assert_close(layer.inverse(layer(x)[0])[0], x, rtol=0, atol=2e-4)
+    x = torch.linspace(-12, 12, 2002).view(-1, 2)
+    torch.testing.assert_close(layer.inverse(layer(x)[0])[0], x, rtol=0, atol=max(2e-4, 1e-6 * strength))
 
 
 def test_a_users_own_monotone_function_gives_its_density():
