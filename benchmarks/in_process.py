@@ -116,6 +116,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.15, help="for each contender in a round")
     options = parser.parse_args()
     torch.set_num_threads(usable_cores())
+    # Once glibc has freed a block this large it keeps smaller ones, which spares the peers their page faults.
+    np.ones(30 * 2**20, np.uint8)
     sizes = options.rows or ([1, 64, 4096] if options.device == "cpu" else [1, 256, 65_536])
     titles = ["flow", "call", "rows", "engine", "flowgauge, us", *options.peers, "against the fastest"]
     print("|", " | ".join(titles), "|\n" + "|---" * len(titles) + "|")

@@ -54,14 +54,14 @@ class Batcher:
         self._loop_seconds = ON_LOOP_SECONDS if may_use_loop else 0
         self._loop_rows = 0.0  # how many rows fit in that time, going by the last call
         self._waiting: deque[Job] = deque()
-        self._loop: asyncio.AbstractEventLoop | None = None  # set while a batch is due or running
+        self._is_busy = False  # a batch is due or running
 
     def submit(self, call: Call, payload: Any, size: int, option: Any = None) -> "asyncio.Future[Outputs]":
         """Queue `size` rows, at most `max_rows`."""
-        if self._loop is None:
-            self._loop = asyncio.get_running_loop()
-            self._loop.call_soon(self._gather, 1, GATHERING_TURNS)
-        future = self._loop.create_future()
+        if not self._is_busy:
+            self._is_busy = True
+            asyncio.get_running_loop().call_soon(self._gather, 1, GATHERING_TURNS)
+        future = call.new_future()
         self._waiting.append(Job(call, payload, size, option, future))
         return future
 
@@ -75,7 +75,7 @@ class Batcher:
     def _run_next(self) -> None:
         jobs, rows = self._take_batch()
         if not jobs:
-            self._loop = None
+            self._is_busy = False
         elif rows <= self._loop_rows:
             self._deliver(jobs, *self._attempt(jobs))
         else:
@@ -104,8 +104,9 @@ class Batcher:
         try:
             outputs, errors = self._work(jobs)
             expected = sum([job.size for job in jobs if job not in errors])
-            if any(len(output) != expected for output in outputs):
-                raise RuntimeError("the model gave another number of rows than it was given")
+            for output in outputs:
+                if len(output) != expected:
+                    raise RuntimeError("the model gave another number of rows than it was given")
         except Exception as error:
             self.failed |= not isinstance(error, InputError)
             outputs, errors = (), dict.fromkeys(jobs, error)
@@ -136,7 +137,7 @@ class Batcher:
         if self._waiting:
             asyncio.get_running_loop().call_soon(self._run_next)
         else:
-            self._loop = None
+            self._is_busy = False
 
 
 def _fail(job: Job, error: Exception) -> None:

@@ -1,8 +1,10 @@
 """One request and its reply, apart from how they travel."""
 
+import asyncio
+import math
 from collections.abc import Callable
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 JSON = b"application/json"
 CLIENT_LEFT = 499  # nginx's status for it; counted and logged, but there is nobody to send it to
@@ -27,16 +29,7 @@ class HttpError(Exception):
 
 
 class Call:
-    # Class-level defaults keep construction short: it happens once per request.
-    body = b""
-    query = b""
-    request_id = b""
-    deadline = float("inf")
-    model: str | None = None  # the model's name, once the request has picked one
-    held_rows = 0  # what the call has taken of the worker's capacity
-    held_bytes = 0
-    is_bulk = False
-    is_monitored = True  # False for made-up rows, which must not look like drift
+    new_future: Callable[..., Any] = asyncio.Future  # what it awaits a batch with
 
     def __init__(self, method: str, path: str, headers: dict[bytes, bytes], gone: Callable[[], bool]) -> None:
         self.method = method
@@ -44,6 +37,12 @@ class Call:
         self.headers = headers
         self.gone = gone
         self.started = perf_counter()
+        self.deadline = math.inf
+        self.body = self.query = self.request_id = b""
+        self.model: str | None = None  # the model's name, once the request has picked one
+        self.held_rows = self.held_bytes = 0  # what the call has taken of the worker's capacity
+        self.is_bulk = False
+        self.is_monitored = True  # False for made-up rows, which must not look like drift
 
     def reason_to_skip(self, now: float) -> HttpError | None:
         if self.gone():

@@ -130,7 +130,7 @@ class ModelMetrics:
         shares[:] = [np.mean(p_values <= bound) for bound in bounds]
 
     def count_scored(self, rows: np.ndarray, p_values: np.ndarray, flagged: int) -> None:
-        novelties = self._model.schema.count_novelties(rows) if len(self._missing) else None
+        novelties = self._model.schema.count_novelties(rows)
         with self._lock:
             self._rows[0] += len(rows)
             self._flagged[0] += flagged

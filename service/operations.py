@@ -80,9 +80,14 @@ class Operations:
             self._flagged_log.write(self._model, request_ids, rows, verdicts)
 
     def _gather_rows(self, jobs: list[Job], latent: bool = False) -> tuple[np.ndarray | None, Errors]:
-        if len(jobs) > 1 and all(type(job.payload) is list for job in jobs):
+        inputs: list = []
+        for job in jobs:
+            if type(job.payload) is not list:
+                break
+            inputs += job.payload
+        else:
             try:
-                return self._schema.from_json([row for job in jobs for row in job.payload], latent=latent), {}
+                return self._schema.from_json(inputs, latent), {}
             except InputError:
                 pass  # find out whose it is, and number the rows as they do
         return _gather_each(jobs, lambda inputs: self._schema.from_json(inputs, latent=latent))

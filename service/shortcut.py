@@ -13,6 +13,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from flowgauge.service.calls import Call
 from flowgauge.service.capacity import SMALL_BODY_BYTES
+from flowgauge.service.eager import Promise, resume
 from flowgauge.service.gateway import Gateway
 
 IDLE_SECONDS = 75  # longer than load balancers keep theirs, so that they never reuse one that is closing
@@ -32,19 +33,19 @@ class Exchange(Call):
     response_complete = False
     keep_alive = True
     message_event = asyncio.Event()  # uvicorn sets it when the connection ends; nothing waits on it
-    task: "asyncio.Task | None" = None
+    new_future = Promise
 
 
 class ShortcutProtocol(HttpToolsProtocol):
     gateway: Gateway
-    _reading: Exchange | None = None
-    _was_active = False
-    _unsent = 0
-    _head_bytes = 0
-    _default_headers: Any = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._fields: dict[bytes, bytes] = {}
+        self._reading: Exchange | None = None
+        self._was_active = False
+        self._unsent = self._head_bytes = 0
+        self._default_headers: Any = None
         self.timeout_keep_alive = IDLE_SECONDS
         self._idle_timer = self.loop.call_later(IDLE_SECONDS, self._close_if_idle)
 
@@ -68,9 +69,15 @@ class ShortcutProtocol(HttpToolsProtocol):
         if self._head_bytes > MAX_HEAD_BYTES:  # neither uvicorn nor its parser limits them
             self.send_400_response("The request's headers are too large.")
 
+    def on_message_begin(self) -> None:
+        self.url, self._fields = b"", {}
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._fields[name.lower()] = value.rstrip(b" \t")
+
     def on_headers_complete(self) -> None:
         self._was_active, self._head_bytes = True, 0
-        headers, parser = dict(self.headers), self.parser
+        headers, parser = self._fields, self.parser
         if (
             (path := _PATHS.get(self.url))
             and (self.cycle is None or self.cycle.response_complete)
@@ -84,7 +91,14 @@ class ShortcutProtocol(HttpToolsProtocol):
             self._reading = Exchange("POST", path, headers, self.transport.is_closing)
             self.cycle = self._reading  # type: ignore[assignment]
         else:
-            super().on_headers_complete()
+            self._hand_to_uvicorn(self.url)
+
+    def _hand_to_uvicorn(self, url: bytes) -> None:
+        super().on_message_begin()
+        self.on_url(url)
+        for field in self._fields.items():
+            super().on_header(*field)
+        super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
@@ -96,12 +110,11 @@ class ShortcutProtocol(HttpToolsProtocol):
         exchange, self._reading = self._reading, None
         if exchange is None:
             return super().on_message_complete()
-        exchange.task = self.loop.create_task(self._respond(exchange))
+        resume(self._respond(exchange))
 
     async def _respond(self, exchange: Exchange) -> None:
         body, content_type, status, headers = await self.gateway.answer(exchange)
         exchange.response_complete = True
-        exchange.task = None
         if self.transport.is_closing():
             return
         if self._default_headers is not self.server_state.default_headers:  # the date, once a second
