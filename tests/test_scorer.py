@@ -1,12 +1,15 @@
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.torch
 import torch
 from sklearn.metrics import roc_auc_score
 
 import flowgauge
 from flowgauge import FlowDetector
+from flowgauge.models import store
 from flowgauge.models.table.fusion import FusedScorer
+from flowgauge.models.table.module import rebuild
 from flowgauge.training.neighbours import MAX_REFERENCES
 from tests.tables import mixed_rows, numeric_rows
 
@@ -48,6 +51,32 @@ def test_a_broken_relation_is_flagged_among_many_idle_columns():
     broken = rows[2000:].copy()
     broken[:, 1] -= 1.5 * np.sign(broken[:, 1])
     assert (fit(rows[:2000]).predict(broken) == -1).mean() > 0.9
+
+
+def ledger(count, seed, slack):
+    """A total that is the sum of two skewed parts up to `slack`, among idle columns."""
+    random = np.random.default_rng(seed)
+    rows = random.lognormal(sigma=0.5, size=(count, 10))
+    rows[:, 0] = rows[:, 1] + rows[:, 2] + slack * random.normal(size=count)
+    return rows
+
+
+@pytest.mark.parametrize("slack", [0.0, 0.01])
+def test_a_small_break_in_a_near_exact_relation_is_flagged_also_after_saving(slack, tmp_path):
+    detector, fresh = fit(ledger(3000, 0, slack)), ledger(1000, 1, slack)
+    broken = fresh + 0.1 * np.eye(10)[0]
+    loaded = flowgauge.load(detector.save(tmp_path))
+    assert loaded.model_.engine("evaluate").name == "onnxruntime"
+    assert (loaded.predict(broken) == -1).mean() > 0.99
+    assert (loaded.predict(fresh.astype(np.float32)) == -1).mean() < 0.03
+    assert {reasons[0]["column"] for reasons in loaded.explain(broken[:20])} <= {"0", "1", "2"}
+    extreme = np.r_[fresh[:1] * [np.nan, *[1] * 9], np.full((1, 10), 1.7e308)]
+    assert np.isfinite(loaded.score_samples(extreme)).all() and (loaded.predict(extreme) == -1).all()
+    manifest, files = store.read(tmp_path)
+    rebuilt = rebuild(manifest, safetensors.torch.load(files[store.WEIGHTS]))
+    assert rebuilt.score(torch.tensor(broken)).detach().numpy() == pytest.approx(
+        -loaded.score_samples(broken), abs=1e-3
+    )
 
 
 @pytest.mark.parametrize("change", [{"bytes": 0}, {"bytes": -100}, {"fee": -1}, {"service": "ftp"}])

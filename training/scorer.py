@@ -20,6 +20,7 @@ from flowgauge.training.neighbours import (
     shared_unit,
 )
 from flowgauge.training.options import Options
+from flowgauge.training.relations import fit_relations
 
 MAX_ROWS = 20_000
 MAX_CELLS = 5_000_000
@@ -63,6 +64,8 @@ def fit_scorer(
     views = scales(values)
     references, local = fit_references(views, PROBES, options.seed)
     whitening, residual = fit_whitening(local.residual)
+    relations = fit_relations(columns, sample) if unit is None else None
+    bounded = values.shape[1] + (0 if relations is None else relations.weights.shape[1])
 
     levels = {
         "residual": _level(residual),
@@ -71,15 +74,15 @@ def fit_scorer(
         "remoteness": _level(local.remoteness).lowered(0.5),
         "rarity": _level(rarity, least_floor=LEAST_NATS),
         "surprise": _surprise_level(surprises, columns),
-        "overshoot": _overshoot_level(*values.shape).lowered(0.25),
+        "overshoot": _overshoot_level(len(values), bounded).lowered(0.25),
     }
     if unit is not None:
         # The columns of an embedding mean little one by one, so the parts that look at them only stand guard.
         guards = {name: levels[name].lowered(2.0) for name in ("rarity", "overshoot")}
         levels = dict.fromkeys(PARTS, SILENT) | guards | {"residual": levels["residual"]}
     fusion = Fusion(*map(torch.tensor, zip(*(levels[name] for name in PARTS), strict=True)))
-    ranges = fit_ranges(views.tamed)
-    return FusedScorer(features, scales, ranges, references, whitening, fusion, _fit_pardon(columns, rows))
+    ranges, pardon = fit_ranges(views.tamed), _fit_pardon(columns, rows)
+    return FusedScorer(features, scales, ranges, references, whitening, fusion, pardon, relations)
 
 
 def _level(usual: Tensor, origin: float = 0.0, least_floor: float = 0.0) -> Level:

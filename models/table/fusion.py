@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from flowgauge.models.table.codec import Cells
 from flowgauge.models.table.neighbours import References, Whitening
+from flowgauge.models.table.relations import Relations
 from flowgauge.models.table.scorer import UNSEEN_PENALTY
 from flowgauge.models.table.views import Features, Ranges, Scales
 
@@ -68,16 +69,21 @@ class FusedScorer(nn.Module):
         whitening: Whitening,
         fusion: Fusion,
         pardon: Pardon,
+        relations: Relations | None,
     ) -> None:
         super().__init__()
         self.features, self.scales, self.ranges, self.references = features, scales, ranges, references
-        self.whitening, self.fusion, self.pardon = whitening, fusion, pardon
+        self.whitening, self.fusion, self.pardon, self.relations = whitening, fusion, pardon, relations
 
     @classmethod
     def from_state(cls, state: dict[str, Tensor]) -> "FusedScorer":
         def tensors(part: str) -> dict[str, Tensor]:
-            return {key.split(".")[1]: value for key, value in state.items() if key.startswith(f"{part}.")}
+            places = {key: key.rpartition(".") for key in state}
+            return {name: state[key] for key, (owner, _, name) in places.items() if owner == part}
 
+        relations = None
+        if own := tensors("relations"):
+            relations = Relations(**own, ranges=Ranges(**tensors("relations.ranges")))
         return cls(
             Features(**tensors("features")),
             Scales(**tensors("scales")),
@@ -86,6 +92,7 @@ class FusedScorer(nn.Module):
             Whitening(**tensors("whitening")),
             Fusion(**tensors("fusion")),
             Pardon(**tensors("pardon")),
+            relations,
         )
 
     def parts(self, rows: Tensor, cells: Cells, log_prob: Tensor) -> Tensor:
@@ -93,7 +100,10 @@ class FusedScorer(nn.Module):
         views = self.scales(self.features(rows))
         local = self.references(views)
         nearby = [self.whitening(local.residual), local.rank_residual, local.distance, local.remoteness]
-        overall = [views.rarity, surprise(cells, log_prob), self.ranges(views.tamed)]
+        overshoot = self.ranges(views.tamed)
+        if self.relations is not None:
+            overshoot = torch.maximum(overshoot, self.relations(rows))
+        overall = [views.rarity, surprise(cells, log_prob), overshoot]
         return torch.stack(nearby + overall, 1)
 
     def forward(self, rows: Tensor, cells: Cells, log_prob: Tensor, unseen: Tensor) -> Tensor:
