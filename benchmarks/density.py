@@ -120,7 +120,7 @@ def training(options: argparse.Namespace) -> None:
                 fit_zuko(arch, rows, test, options.device, rate, None) for rate in LEARNING_RATES
             )
             cells = "not reached |"
-            for epochs in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64):
+            for epochs in (*range(1, 13), 14, 16, 20, 24, 32, 48, 64):
                 detector, seconds = fit_ours(arch, rows, options.device, epochs)
                 if detector.log_prob(test).mean() >= goal:
                     cells = f"{seconds:.2f} | {theirs / seconds:.1f}x"

@@ -52,12 +52,14 @@ def train_ours(glow: ImageGlow, training: Tensor, validation: Tensor, plan: Plan
     """The loop counts steps, so a trial finds how many fit. The trial is charged to the time."""
     device = training.device
     start = now(device)
-    trial = Stepper(PixelObjective(copy.deepcopy(glow)), {"pixels": training}, plan.batch_rows, 0.0)
+    trial = Stepper(
+        PixelObjective(copy.deepcopy(glow)), {"pixels": training}, plan.batch_rows, 0.0, plan.betas
+    )
     batch, count = torch.arange(plan.batch_rows, device=device), 0
-    trial.step(batch, 0.0)
+    trial.step(count, batch, 0.0)
     ready = now(device)
     while not count or now(device) - ready < seconds / 100:
-        trial.step(batch, 0.0)
+        trial.step(count, batch, 0.0)
         count += 1
     step_seconds = (now(device) - ready) / count
     del trial

@@ -1,4 +1,4 @@
-"""The training loop: a cosine schedule, early stopping on validation rows, and the best weights kept."""
+"""The training loop: a falling rate, early stopping on validation rows, and the best weights kept."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from flowgauge.training import distributed
 from flowgauge.training.checkpoint import Checkpoint
-from flowgauge.training.stepper import Batch, Stepper
+from flowgauge.training.stepper import Batch, Betas, Stepper
 
 FADING_EPOCHS = 12
 
@@ -25,21 +25,23 @@ class Plan:
     learning_rate: float
     weight_decay: float = 0.01
     patience: int = 5  # checks without a new best
+    betas: Betas = (0.8, 0.95)
 
     def rate_at(self, step: int) -> float:
         warm_up = min(1.0, (step + 1) / min(20, 1 + self.steps // 10))
-        return self.learning_rate * warm_up * (0.51 + 0.49 * math.cos(math.pi * step / self.steps))
+        cool_down = min(1.0, 0.02 + 2 * (1 - step / self.steps))
+        return self.learning_rate * warm_up * cool_down
 
 
 def plan_for(
     rows: int, weights: int, learning_rate: float, epochs: int | None = None, effort: float = 1
 ) -> Plan:
-    """By default 60 epochs, fewer for large tables and models. Never by the clock: runs must repeat."""
+    """By default 40 epochs, fewer for large tables and models. Never by the clock: runs must repeat."""
     batch_rows = min(rows, 256 if rows < 30_000 else 512)
     steps_an_epoch = rows // batch_rows
     if epochs is None:
-        affordable = 2.5e11 * max(1.0, rows / 1e4) ** 0.4 / (batch_rows * (weights + 250_000))
-        steps = int(effort * max(50, min(max(60 * steps_an_epoch, 400), affordable)))
+        affordable = 2e11 * max(1.0, rows / 1e4) ** 0.4 / (batch_rows * (weights + 250_000))
+        steps = int(effort * max(50, min(max(40 * steps_an_epoch, 400), affordable)))
     else:
         steps = epochs * steps_an_epoch
     check_every = max(1, min(max(int(10 * effort), 2 * steps_an_epoch), steps // 10))
@@ -61,7 +63,7 @@ def fit(
     """Minimise `objective(batch, generator)`, each row's loss. Returns (step, validation loss) pairs."""
     share, rank = distributed.world_size(), distributed.rank()
     own_rows = math.ceil(plan.batch_rows / share)
-    stepper = Stepper(objective, training, own_rows, plan.weight_decay)
+    stepper = Stepper(objective, training, own_rows, plan.weight_decay, plan.betas)
     best = stepper.weights.clone()
     checks = math.ceil(plan.steps / plan.check_every) + 1
     losses = torch.full((checks,), math.inf, device=best.device)
@@ -82,7 +84,7 @@ def fit(
         for check in range(math.ceil(step / plan.check_every), checks):
             stepper.generator.manual_seed(seed + check * share + rank)
             while step < min(check * plan.check_every, plan.steps):
-                stepper.step(next(batches)[rank::share], plan.rate_at(step))
+                stepper.step(step, next(batches)[rank::share], plan.rate_at(step))
                 step += 1
                 bar.update()
             losses[check] = _validation_loss(objective, stepper, validation, 8 * plan.batch_rows, seed)

@@ -47,7 +47,7 @@ def plan_glow(glow: ImageGlow, images: int, epochs: int | None) -> Plan:
         )
         steps = max(200, min(steps, int(MULTIPLICATIONS[device] / (batch * cost))))
     rate = LEARNING_RATE * min(1, DEFAULT_HIDDEN / glow.hidden)
-    return Plan(steps, batch, max(1, steps // 20), rate, WEIGHT_DECAY)
+    return Plan(steps, batch, max(1, steps // 20), rate, WEIGHT_DECAY, betas=(0.9, 0.99))
 
 
 def fit_glow(

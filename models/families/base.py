@@ -30,7 +30,7 @@ class Family:
     build: Callable[[Architecture, int, int], Flow]
     layers: int = 6
     transform: str = "affine"
-    learning_rate: float = 1.8e-2
+    learning_rate: float = 1.5e-2
     effort: int = 1  # multiplies the training steps and the patience, for a loss that is cheap and noisy
 
 

@@ -6,6 +6,8 @@ from torch import Tensor
 from flowgauge.models.layers.base import Layer, masked
 from flowgauge.models.layers.weights import zeros
 
+FIXED_GAIN = 20.0  # a column counts as fixed by others if they leave under 1/20 of its deviation
+
 
 class LULinear(Layer):
     """y = x L U, with L unit lower triangular and U upper triangular with a positive diagonal.
@@ -51,10 +53,8 @@ class LULinear(Layer):
 
     def initialise(self, x: Tensor, present: Tensor | None = None) -> None:
         rows, columns = x.shape
-        # Whitening smears shapes that lie along the columns, and overshoots where cells are often absent.
-        # It is the better start where few rows or many columns leave little else to learn.
-        if (rows >= 1000 and columns <= 24) or (present is not None and present.mean() < 0.95):
-            return
+        if present is not None and present.mean() < 0.95:
+            return  # whitening overshoots where cells are often absent
         moments = (x.T @ x).double() / rows
         # Shrink towards the diagonal as far as the number of rows leaves the correlations in doubt.
         shrinkage = min(1.0, max(1e-4, (columns / rows) ** 2 * 4, columns / rows / 20))
@@ -62,8 +62,21 @@ class LULinear(Layer):
         deviations = diagonal.diag().sqrt()
         correlation = ((1 - shrinkage) * moments + shrinkage * diagonal) / deviations.outer(deviations)
         whitening = torch.linalg.inv(torch.linalg.cholesky(correlation)).T
+        # Whitening smears shapes that lie along the columns. It is the better start where few rows, or many
+        # Gaussian columns, leave little else to learn, and for a column that the earlier ones all but fix.
+        if rows >= 1000 and (columns <= 24 or not _looks_gaussian(x.double(), moments)):
+            whitening = torch.where(
+                whitening.diag() > FIXED_GAIN, whitening, torch.eye(columns).to(whitening)
+            )
         self.off_diagonal.data.copy_(whitening.triu(1) / self.gain)
         self.log_diagonal.data.copy_(whitening.diag().log())
+
+
+def _looks_gaussian(x: Tensor, moments: Tensor) -> bool:
+    """Whether the squared Mahalanobis lengths spread no more than chi-squared, going by their quartiles."""
+    squares = (x @ torch.linalg.pinv(moments, rtol=1e-6, hermitian=True) * x).sum(1)
+    deviation = (squares.quantile(0.75) - squares.quantile(0.25)) / 1.349
+    return bool(deviation < 1.15 * (2 * squares.mean()).sqrt())
 
 
 def _substitute(y: Tensor, upper: Tensor, present: Tensor) -> Tensor:

@@ -164,6 +164,21 @@ def test_planar_inverts_when_strongly_bent(strength):
     torch.testing.assert_close(layer.inverse(layer(x)[0])[0], x, rtol=0, atol=max(2e-4, 1e-6 * strength))
 
 
+@pytest.mark.parametrize("heavy_tails", [False, True])
+def test_a_linear_layer_starts_by_whitening_gaussian_columns_and_those_that_others_fix(heavy_tails):
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(4000, 30, generator=generator)
+    if heavy_tails:
+        x *= torch.randn(4000, 1, generator=generator).exp()
+    x[:, 1] = 0.8 * x[:, 0] + 0.6 * x[:, 1]
+    x[:, 3] = x[:, 2] + 0.01 * x[:, 3]
+    layer = LULinear(30)
+    layer.initialise(x / x.std(0))
+    correlation = layer(x / x.std(0))[0].T.corrcoef()
+    assert abs(correlation[2, 3]) < 0.1
+    assert correlation[0, 1].item() == pytest.approx(0.8 if heavy_tails else 0, abs=0.1)
+
+
 def test_a_users_own_monotone_function_gives_its_density():
     density = Flow([Wiggle()]).log_prob(torch.tensor([[0.0], [1.5]])).exp()
     roots = np.array([brentq(lambda z, x=x: z + 0.4 * math.sin(2 * z) - x, -5, 5) for x in (0, 1.5)])
