@@ -11,11 +11,12 @@ import pyarrow as pa
 from flowgauge.models.errors import InputError
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from flowgauge.models.table.schema import TableSchema
 
 NPY = b"application/x-npy"
 ARROW = b"application/vnd.apache.arrow.stream"
 
+_ONLY_FLOATS = ({pa.float32()}, {pa.float64()})
 _PLAIN_TYPES = (
     *(pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_null),
     *(pa.types.is_string, pa.types.is_large_string, pa.types.is_decimal, pa.types.is_temporal),
@@ -94,13 +95,18 @@ def _is_compressed(message: pa.ipc.Message) -> bool:
     return batch is not None and child(batch, 3) is not None  # RecordBatch.compression
 
 
-def arrow_to_frame(table: pa.Table) -> "pd.DataFrame":
-    index_columns = [name for name in table.column_names if name.startswith("__index_level_")]
+def arrow_to_rows(table: pa.Table, schema: "TableSchema") -> np.ndarray:
+    table = table.select(
+        [i for i, name in enumerate(table.column_names) if not name.startswith("__index_level_")]
+    )
+    if set(table.schema.types) in _ONLY_FLOATS:  # a data frame would add a tenth to the request's time
+        columns = [table.column(position).to_numpy() for position in schema.find(table.column_names)]
+        return schema.from_array(np.array(columns).T)
     try:
-        table = table.drop_columns(index_columns).replace_schema_metadata()
-        return table.to_pandas(use_threads=False)
+        frame = table.replace_schema_metadata().to_pandas(use_threads=False)
     except (pa.ArrowException, ValueError, KeyError, OverflowError) as error:
         raise InputError(f"the Arrow table cannot be read as rows: {error}") from None
+    return schema.from_frame(frame)
 
 
 def write_arrow(fields: dict[str, Any]) -> bytes:

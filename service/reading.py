@@ -96,7 +96,7 @@ class Reader:
             table = await asyncio.to_thread(binary_bodies.read_arrow, body)
             self.admit(call, served, request, table.num_rows)
             self.check_shape(table.shape)
-            return await asyncio.to_thread(lambda: schema.from_frame(binary_bodies.arrow_to_frame(table)))
+            return await asyncio.to_thread(binary_bodies.arrow_to_rows, table, schema)
         if kind in IMAGES and schema.kind == "image":
             self.admit(call, served, request, 1)
             return await asyncio.to_thread(schema.from_bytes, body)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.http.harness import CORES, SERVER_CORE, Bench, Load, print_table
+from benchmarks.http.harness import CORES, SERVER_CORE, Bench, Load, medians, print_table
 from benchmarks.synthetic import synthetic_rows, trained
 from flowgauge.models.model import Model
 from flowgauge.service.binary_bodies import ARROW, NPY, write_arrow
@@ -47,10 +47,13 @@ def bulk(bench: Bench) -> None:
     rows, table = synthetic_rows(BULK_ROWS, seed=1), []
     one_row = Load("/log_prob", {"inputs": rows[:1].tolist()}, 4)
     for arch in ("realnvp", "spline"):
-        in_process = _in_process_rate(bench.model(arch), rows, bench.seconds, bench.device)
         with bench.flowgauge(bench.model(arch)) as server:
             for name, load in _bulk_loads(rows).items():
-                alone = bench.run(server, load, seconds=2 * bench.seconds)
+                rates, runs = [], []
+                for _ in range(bench.rounds):
+                    rates.append(_in_process_rate(bench.model(arch), rows, bench.seconds, bench.device))
+                    runs.append(bench.run(server, load, seconds=2 * bench.seconds))
+                in_process, alone = np.median(rates), medians(runs)
                 with bench.start_wrk(server, load, 2 * bench.seconds + 1) as stream:
                     time.sleep(0.5)
                     small = bench.run(server, one_row, seconds=2 * bench.seconds)

@@ -170,20 +170,22 @@ class TableSchema:
             array = array[:, positions]
         return self._finite(np.ascontiguousarray(array, _float_for({array.dtype})), _in_table(0))
 
+    def find(self, labels: list[Any]) -> Sequence[int]:
+        """Where each of the model's columns is, among columns with these labels."""
+        if not self.named and not set(self.names) <= set(labels):
+            return self._positions_in(len(labels), "each row")
+        position_of = {label: position for position, label in enumerate(labels)}
+        known = set(self.source_names) if len(position_of) == len(labels) else set()
+        spare = [label for label in labels if label not in known]
+        return [
+            position_of[name if name in position_of and known else match_name(name, spare)]
+            for name in self.names
+        ]
+
     def from_frame(self, frame: "pd.DataFrame", rows_before: int = 0, latent: bool = False) -> np.ndarray:
         """Rows from a data frame: by name if both it and the model have names, else by position."""
         labels = list(frame.columns)
-        by_name = not is_unnamed(frame) and (self.named or set(self.names) <= set(labels))
-        if by_name:
-            position_of = {label: position for position, label in enumerate(labels)}
-            known = set(self.source_names) if len(position_of) == len(labels) else set()
-            spare = [label for label in labels if label not in known]
-            positions: Sequence[int] = [
-                position_of[name if name in position_of and known else match_name(name, spare)]
-                for name in self.names
-            ]
-        else:
-            positions = self._positions_in(len(labels), "each row")
+        positions = self._positions_in(len(labels), "each row") if is_unnamed(frame) else self.find(labels)
         place = _in_table(rows_before)
         if not self._converted:
             chosen = frame if list(positions) == list(range(len(labels))) else frame.iloc[:, list(positions)]

@@ -140,6 +140,16 @@ def test_arrow_in_and_out(server, mixed, mixed_table):
     assert as_json.json()["is_ood"] == list(verdicts["p_value"] <= 0.5)
 
 
+@pytest.mark.parametrize("kind", [pa.float32(), pa.float64(), pa.int64()])
+@pytest.mark.parametrize("count", [0, 3])
+def test_arrow_numbers_match_by_name_and_null_is_a_gap(server, numeric, kind, count):
+    rows = np.array([[1, 0, -1, 2], [0, np.nan, 1, 1], [2, 1, 0, -1]])[:count]
+    table = pa.table({name: pa.array(rows[:, int(name)], kind, from_pandas=True) for name in "2031"})
+    headers = {"content-type": ARROW, "accept": "application/json"}
+    response = server.client.post("/log_prob?model=numeric", content=write_arrow(table), headers=headers)
+    assert_allclose(response.json()["score"], numeric.evaluate(rows)[1], **CLOSE)
+
+
 def test_samples_in_binary_formats(server, mixed):
     def draw(model, accept):
         return server.client.post(
