@@ -10,7 +10,11 @@ from flowgauge.models.table.schema import TableSchema
 
 Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
-SCREENING_VALUES = 4  # tried in every column
+# Every column is first tried at its commonest levels and a few quantiles; at fewer in a wide table, where the
+# work grows with the square of the width.
+SCREENING_LEVELS = 4
+SCREENING_SHARES = (0.2, 0.4, 0.6, 0.8)
+WIDE_COLUMNS, WIDE_SHARES = 128, (0.5,)
 FINALISTS = 12  # the columns that are then searched in full
 FINE_VALUES = 8
 CELLS_PER_CALL = 2_000_000
@@ -21,7 +25,8 @@ def explain_rows(
 ) -> list[list[dict[str, Any]]]:
     """A reason gives the column, its value, the expected value, and the fall in score that would bring."""
     usual = [column.usual_values() for column in schema.columns]
-    screening = [_screening_values(column) for column in schema.columns]
+    shares = np.array(SCREENING_SHARES if schema.width <= WIDE_COLUMNS else WIDE_SHARES)
+    screening = [_screening_values(*pair, shares) for pair in zip(schema.columns, usual, strict=True)]
     explanations = []
     for row, score in zip(rows.astype(np.float64), evaluate(rows)[1], strict=True):
         search = _Search(evaluate, row, score)
@@ -68,13 +73,11 @@ class _Search:
         return np.argsort(self.scores, kind="stable").tolist()
 
 
-def _screening_values(column: Column) -> np.ndarray:
-    usual = column.usual_values()
-    quantiles: Any = (
-        np.quantile(column.edges, np.linspace(0.2, 0.8, SCREENING_VALUES)) if column.edges else []
-    )
+def _screening_values(column: Column, usual: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    count = len(column.edges)
+    quantiles = np.interp(shares * (count - 1), np.arange(count), column.edges) if count else np.empty(0)
     return np.concatenate(
-        [usual[: min(len(column.levels), SCREENING_VALUES)], quantiles, [np.nan] * column.missing]
+        [usual[: min(len(column.levels), SCREENING_LEVELS)], quantiles, [np.nan] * column.missing]
     )
 
 
