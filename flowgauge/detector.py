@@ -209,9 +209,11 @@ class FlowDetector(OutlierMixin, BaseEstimator):
 
 def load(path: PathLike, version: int | None = None, device: str = "auto") -> FlowDetector:
     """A saved model, by default the folder's current version. Loading runs its code: trust its source."""
-    model = Model.load(Path(path), version, device)
-    manifest, files = store.read(Path(path), model.version)
-    if (report := store.version_path(Path(path), model.version) / store.REPORT).is_file():
+    folder = Path(path)
+    version = store.current_version(folder) if version is None else version
+    manifest, files = store.read(folder, version)
+    model = Model.from_files(folder, version, manifest, files, device)
+    if (report := store.version_path(folder, version) / store.REPORT).is_file():
         files[store.REPORT] = report.read_bytes()
     detector = FlowDetector(false_alarm_rate=model.calibration.false_alarm_rate, device=device)
     return detector.set_params(**manifest["training"]["parameters"])._adopt(model, Artifact(manifest, files))

@@ -24,6 +24,7 @@ SCHEMAS = {
     "image": "flowgauge.models.image.schema:ImageSchema",
 }
 EXAMPLE_ROWS = 32
+SEARCH_ROWS = 256  # compared with the stored rows at a time, so that their distances stay in the cache
 TORCH_NOISE_ROWS = 128  # from here torch draws faster than numpy, and a GPU faster than its host
 
 
@@ -76,7 +77,18 @@ class Model:
     ) -> "Model":
         """Loading runs the code in flow.pt: load only models that you trust."""
         version = store.current_version(folder) if version is None else version
-        manifest, files = store.read(folder, version)
+        return cls.from_files(folder, version, *store.read(folder, version), device, threads)
+
+    @classmethod
+    def from_files(
+        cls,
+        folder: Path,
+        version: int,
+        manifest: dict[str, Any],
+        files: dict[str, bytes],
+        device: str = "auto",
+        threads: int | None = None,
+    ) -> "Model":
         try:
             module = torchscript.load(files[store.SCRIPT], choose_device(device))
         except RuntimeError as error:
@@ -113,6 +125,8 @@ class Model:
 
     def _prepare(self, method: str) -> Engine:
         chunk_rows = self.schema.chunk_rows
+        if method == "evaluate" and self.manifest["scorer"]["name"] == "fused":
+            chunk_rows = min(chunk_rows, SEARCH_ROWS)
         if method not in self.fast_methods:
             return torch_engine(self.module, method, self.device, chunk_rows)
         graph = self.graph(method) if self.device.type == "cpu" else None
