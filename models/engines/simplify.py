@@ -53,6 +53,23 @@ class _Graph:
         node = self.maker(name, "Constant")
         return None if node is None else to_array(node.attribute[0].t)
 
+    def affine_steps(self, node: NodeProto) -> Iterator[tuple[NodeProto, np.ndarray]]:
+        """The operations with a constant that end in `node`, last first, with at most one product."""
+        kinds = {"Add", "Sub", "Mul", "MatMul"}
+        while node.op_type in kinds and (operand := self.constant(node.input[1])) is not None:
+            source, is_product = node.input[0], node.op_type == "MatMul"
+            columns = self.width(source)
+            if (
+                columns is None
+                or operand.ndim > 2
+                or (operand.ndim < 2 if is_product else operand.size != columns)
+            ):
+                return
+            yield node, operand
+            if self.uses[source] > 1 or source not in self.makers:
+                return
+            node, kinds = self.makers[source], kinds - {"MatMul"} if is_product else kinds
+
     def terms(self, addition: NodeProto) -> Iterator[str]:
         """What it adds up, through the subtotals that nothing else needs."""
         pending = list(addition.input)
@@ -75,22 +92,19 @@ def _skip_split_of_concat(node: NodeProto, graph: _Graph) -> list[NodeProto]:
 
 
 def _fold_into_product(node: NodeProto, graph: _Graph) -> list[NodeProto]:
-    """Columns that are scaled and shifted and then multiplied by a matrix need only the product."""
-    if node.op_type != "MatMul" or (matrix := graph.constant(node.input[1])) is None or matrix.ndim != 2:
+    """A product with a matrix takes in the scalings and shifts of columns on either side of it."""
+    steps = list(graph.affine_steps(node))
+    if len(steps) < 2 or not (matrices := [operand for step, operand in steps if step.op_type == "MatMul"]):
         return []
-    source, columns = node.input[0], len(matrix)
-    weight, bias = matrix.astype(np.float64), np.zeros(matrix.shape[1])
-    while graph.uses[source] == 1 and (step := graph.maker(source, "Mul") or graph.maker(source, "Add")):
-        operand = graph.constant(step.input[1])
-        if operand is None or operand.size != columns or graph.width(step.input[0]) != columns:
-            break
-        if step.op_type == "Mul":
-            weight = weight * operand.reshape(-1, 1)
+    matrix, source = matrices[0], steps[-1][0].input[0]
+    weight, bias = np.eye(matrix.shape[1]), np.zeros(matrix.shape[1])
+    for step, operand in steps:
+        if step.op_type == "MatMul":
+            weight = operand @ weight
+        elif step.op_type == "Mul":
+            weight = operand.reshape(-1, 1) * weight
         else:
-            bias += operand.ravel() @ weight
-        source = step.input[0]
-    if source == node.input[0]:
-        return []
+            bias += operand.ravel() @ (weight if step.op_type == "Add" else -weight)
     constants = [
         make_node("Constant", [], [f"{node.output[0]}/{name}"], value=from_array(value.astype(matrix.dtype)))
         for name, value in (("weight", weight), ("bias", bias))

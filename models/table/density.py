@@ -111,7 +111,9 @@ class TableDensity(nn.Module):
             normal = noise[:, self.number_noise : self.noise_width].float()
             states = self.states.sample(0.5 + 0.5 * torch.erf(normal / math.sqrt(2)), context)
         present = self.codec.present_of(states)
-        latent = masked(noise[:, : self.number_noise].float(), present)
+        if self.states is not None or self.context_codec is not None:
+            noise = noise[:, : self.number_noise]
+        latent = masked(noise.float(), present)
         numbers, log_prob = self.flow.sample(latent, self.condition(states, context), present)
         scaled = self.codec.unwarp(numbers)
         values = self.codec.to_values(scaled)
