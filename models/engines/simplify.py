@@ -13,9 +13,12 @@ from onnx.helper import make_node
 from onnx.numpy_helper import from_array, to_array
 
 Shape = list[int | str]
+MAX_BYTES = 2**24  # a larger graph's time goes on its weights, which each rewrite would copy
 
 
 def simplify(content: bytes) -> bytes:
+    if len(content) > MAX_BYTES:
+        return content
     model = onnx.load_from_string(content)
     for rewrite in (_skip_split_of_concat, _fold_into_product, _pool_row_sums):
         graph = _Graph(model)
