@@ -53,7 +53,7 @@ def train_ours(glow: ImageGlow, training: Tensor, validation: Tensor, plan: Plan
     device = training.device
     start = now(device)
     trial = Stepper(
-        PixelObjective(copy.deepcopy(glow)), {"pixels": training}, plan.batch_rows, 0.0, plan.betas
+        PixelObjective(copy.deepcopy(glow)), {"pixels": training}, plan.batch_rows, 0.0, plan.smoothing
     )
     batch, count = torch.arange(plan.batch_rows, device=device), 0
     trial.step(count, batch, 0.0)

@@ -12,9 +12,10 @@ from tqdm import tqdm
 
 from flowgauge.training import distributed
 from flowgauge.training.checkpoint import Checkpoint
-from flowgauge.training.stepper import Batch, Betas, Stepper
+from flowgauge.training.stepper import Batch, Smoothing, Stepper
 
 FADING_EPOCHS = 12
+SMOOTHING = Smoothing(0.8, 0.95, 0.15)
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Plan:
     learning_rate: float
     weight_decay: float = 0.01
     patience: int = 5  # checks without a new best
-    betas: Betas = (0.8, 0.95)
+    smoothing: Smoothing = SMOOTHING
 
     def rate_at(self, step: int) -> float:
         warm_up = min(1.0, (step + 1) / min(20, 1 + self.steps // 10))
@@ -63,7 +64,7 @@ def fit(
     """Minimise `objective(batch, generator)`, each row's loss. Returns (step, validation loss) pairs."""
     share, rank = distributed.world_size(), distributed.rank()
     own_rows = math.ceil(plan.batch_rows / share)
-    stepper = Stepper(objective, training, own_rows, plan.weight_decay, plan.betas)
+    stepper = Stepper(objective, training, own_rows, plan.weight_decay, plan.smoothing)
     best = stepper.weights.clone()
     checks = math.ceil(plan.steps / plan.check_every) + 1
     losses = torch.full((checks,), math.inf, device=best.device)

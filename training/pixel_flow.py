@@ -8,13 +8,14 @@ from torch import Tensor, nn
 from flowgauge.models.image.glow import ImageGlow
 from flowgauge.models.layers.convolutional import ConvolutionalCoupling
 from flowgauge.training.fitting import Plan, fit
-from flowgauge.training.stepper import Batch
+from flowgauge.training.stepper import Batch, Smoothing
 
 DEFAULT_STEPS, DEFAULT_HIDDEN = 8, 64
 BATCH_IMAGES = {"cpu": 32, "cuda": 128}
 MULTIPLICATIONS = {"cpu": 1.2e12, "cuda": 6e13}  # in the forward passes of a default run
 LEARNING_RATE = 1e-2  # at the default width; wider networks get less in proportion
 WEIGHT_DECAY = 0.05
+SMOOTHING = Smoothing(0.9, 0.99, 0.05)
 IMAGES_TO_INITIALISE = 512
 
 
@@ -47,7 +48,7 @@ def plan_glow(glow: ImageGlow, images: int, epochs: int | None) -> Plan:
         )
         steps = max(200, min(steps, int(MULTIPLICATIONS[device] / (batch * cost))))
     rate = LEARNING_RATE * min(1, DEFAULT_HIDDEN / glow.hidden)
-    return Plan(steps, batch, max(1, steps // 20), rate, WEIGHT_DECAY, betas=(0.9, 0.99))
+    return Plan(steps, batch, max(1, steps // 20), rate, WEIGHT_DECAY, smoothing=SMOOTHING)
 
 
 def fit_glow(

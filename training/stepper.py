@@ -1,6 +1,7 @@
 """One step of AdamW, on rotated matrices and as Muon for convolution kernels, and a running average."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +11,12 @@ from flowgauge.training import distributed
 from flowgauge.training.rotation import MAX_INPUTS, Rotation
 
 Batch = dict[str, Tensor]
-Betas = tuple[float, float]
-AVERAGE_LAG = 0.05  # the average trails the weights by this share of the steps so far
+
+
+class Smoothing(NamedTuple):
+    momentum: float  # Adam's two betas
+    variance: float
+    average_lag: float  # the average trails the weights by this share of the steps so far
 
 
 class Stepper:
@@ -22,7 +27,7 @@ class Stepper:
     """
 
     def __init__(
-        self, objective: nn.Module, data: Batch, batch_rows: int, weight_decay: float, betas: Betas
+        self, objective: nn.Module, data: Batch, batch_rows: int, weight_decay: float, smoothing: Smoothing
     ) -> None:
         # Matrices of one shape lie side by side, to be treated as one stack.
         by_shape: dict[tuple[int, ...], list[nn.Parameter]] = {}
@@ -33,7 +38,7 @@ class Stepper:
         self.weights = nn.utils.parameters_to_vector(self.parameters).detach()
         nn.utils.vector_to_parameters(self.weights, self.parameters)
         device = self.weights.device
-        self.data, self.betas = data, betas
+        self.data, self.smoothing = data, smoothing
         self.generator = torch.Generator(device)
         self.average = self.weights.clone()
         self.gradient, self.momentum, self.variance, self.change, self.weight_decay = (
@@ -103,7 +108,7 @@ class Stepper:
         gradient /= torch.linalg.vector_norm(gradient).clamp(min=1.0)
         for rotation in self.rotations:
             rotation.rotate_gradient()
-        first, second = self.betas
+        first, second, lag = self.smoothing
         self.count += 1
         self.momentum.lerp_(gradient, 1 - first)
         self.variance.lerp_(torch.square(gradient, out=self.change), 1 - second)
@@ -116,7 +121,7 @@ class Stepper:
             change.copy_(_orthogonalise(momentum) * self.rate)
         self.weights.addcmul_(self.weights * self.rate, self.weight_decay, value=-1)
         self.weights.sub_(self.change)
-        self.average.lerp_(self.weights, 1 / (1 + self.count * AVERAGE_LAG))
+        self.average.lerp_(self.weights, 1 / (1 + self.count * lag))
 
     def _record(self) -> None:
         before = {name: tensor.clone() for name, tensor in self.state().items()}

@@ -16,7 +16,7 @@ class Regression(torch.nn.Module):
 def loss_after_training(inputs):
     truth = torch.randn(16, 4, generator=torch.Generator().manual_seed(1))
     objective, data = Regression(), {"x": inputs, "y": inputs @ truth}
-    optimiser = stepper.Stepper(objective, data, len(inputs), 0.0, (0.8, 0.95))
+    optimiser = stepper.Stepper(objective, data, len(inputs), 0.0, stepper.Smoothing(0.8, 0.95, 0.15))
     for step in range(100):
         optimiser.step(step, torch.arange(len(inputs)), 0.2 * (1 - step / 100))
     return objective(data, None).mean().item()
