@@ -48,7 +48,8 @@ def plan_for(
     check_every = max(1, min(max(int(10 * effort), 2 * steps_an_epoch), steps // 10))
     learning_rate *= min(1.0, batch_rows / 256) ** 0.5
     # A weight fades over a set number of epochs, so the decay is strong on few rows and weak on many.
-    weight_decay = min(0.5, 1 / (learning_rate * FADING_EPOCHS * effort * steps_an_epoch))
+    # A loss that takes more effort is noisy, and its noise already does most of the decay's work.
+    weight_decay = min(0.5, 1 / (learning_rate * FADING_EPOCHS * effort**2 * steps_an_epoch))
     return Plan(steps, batch_rows, check_every, learning_rate, weight_decay, math.ceil(5 * max(1, effort)))
 
 
