@@ -2,7 +2,7 @@
 
     python -m benchmarks.glow --seconds 600 --device cuda --out samples.png
 
-Both get the same images, batch size, logit transform, warm-up and cosine schedule, gradient clipping and
+Both get the same images, batch size, logit transform, schedule of rates, gradient clipping and
 choice of the best weights on validation images. Both are tested on the same dequantised held-out images.
 Ours trains as `flowgauge train` does, with Muon for its kernels; normflows' with AdamW.
 """
@@ -102,7 +102,7 @@ def train_peer(peer: Peer, training: Tensor, validation: Tensor, plan: Plan, sec
     kernels = [weight for name, weight in peer.named_parameters() if name.endswith("weight")]
     others = [weight for name, weight in peer.named_parameters() if not name.endswith("weight")]
     groups = [{"params": kernels, "weight_decay": plan.weight_decay}, {"params": others, "weight_decay": 0.0}]
-    optimiser = torch.optim.AdamW(groups, 0.0, (0.9, 0.99), fused=True)
+    optimiser = torch.optim.AdamW(groups, 0.0, (plan.smoothing.momentum, plan.smoothing.variance), fused=True)
     best_bits, best, step, checks = float("inf"), copy.deepcopy(peer.state_dict()), 0, 0
     while checks < CHECKS:
         done = (time.perf_counter() - start) / seconds
