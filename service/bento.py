@@ -51,12 +51,13 @@ class GatewayService(bentoml.Service):
         from flowgauge.service.asgi import Application
         from flowgauge.service.shortcut import install_shortcut
 
-        if bentoml.server_context.worker_index is not None:
+        if (index := bentoml.server_context.worker_index) is not None:
             configure_logs()
             try:
                 for address in _listening_addresses():
                     settings.check_exposure(address.ip)
-                install_shortcut(_worker().gateway)
+                with supervisor.starting(index):
+                    install_shortcut(_worker().gateway)
             except FlowgaugeError as error:
                 supervisor.stop_server(str(error))
             except Exception as error:

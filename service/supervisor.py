@@ -6,6 +6,8 @@ import shutil
 import signal
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,6 +18,7 @@ from flowgauge.service.settings import PREFIX, Settings
 _RUN_FOLDER = "_FLOWGAUGE_RUN_FOLDER"
 _SUPERVISOR = "_FLOWGAUGE_SUPERVISOR"
 _FAILURE = "failure.txt"
+MAX_FATAL_STARTS = 2
 _MALLOC = {
     # By default glibc keeps a heap per thread, and each grows by a model whenever a swap runs in it.
     "MALLOC_ARENA_MAX": 1,
@@ -48,6 +51,21 @@ def run_folder() -> Path:
         os.environ[_RUN_FOLDER] = tempfile.mkdtemp(prefix="flowgauge-")
         atexit.register(_clean_up, Path(os.environ[_RUN_FOLDER]))
     return Path(os.environ[_RUN_FOLDER])
+
+
+@contextmanager
+def starting(worker: int) -> Iterator[None]:
+    """Count a worker's unfinished starts, since one that is killed while it loads cannot report it."""
+    tally = run_folder() / f"{worker}.starts"
+    deaths = int(tally.read_text() or 0) if tally.exists() else 0
+    if deaths >= MAX_FATAL_STARTS:
+        stop_server(
+            f"a worker died {deaths} times in a row while loading the models, which usually means too little "
+            "memory: each worker holds its own copy of every model"
+        )
+    tally.write_text(str(deaths + 1))
+    yield
+    tally.unlink()
 
 
 def stop_server(reason: str) -> NoReturn:

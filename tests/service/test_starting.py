@@ -101,6 +101,14 @@ def test_a_model_that_will_not_load_stops_the_server(folders, tmp_path):
         assert "Traceback" not in server.log()
 
 
+def test_a_worker_that_keeps_dying_as_it_loads_stops_the_server(folders, tmp_path):
+    # Only a worker imports torch, to load a model. This one ends it as the kernel would for lack of memory.
+    (tmp_path / "torch.py").write_text("import signal; signal.raise_signal(signal.SIGKILL)")
+    with launch([*FLOWGAUGE, "serve", folders["numeric"]], env={"PYTHONPATH": str(tmp_path)}) as server:
+        assert server.process.wait(120) == 1
+        assert "too little memory" in server.log()
+
+
 def test_mistakes_are_reported_before_anything_starts(folders, tmp_path):
     good = [folders["numeric"]]
     damaged = shutil.copytree(folders["numeric"], tmp_path / "damaged")
