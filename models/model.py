@@ -67,7 +67,10 @@ class Model:
         self._engines: dict[str, Engine] = {}
         self._preparing = threading.Lock()
         self._random = np.random.default_rng()
-        self._generator = torch.Generator().manual_seed(int(self._random.integers(2**62)))
+        self._generators = {
+            device.type: torch.Generator(device).manual_seed(int(self._random.integers(2**62)))
+            for device in (torch.device("cpu"), self.device)
+        }
         given = [column for column in getattr(self.schema, "columns", []) if column.context]
         self.context = TableSchema(given, [column.name for column in given], named=True) if given else None
 
@@ -185,7 +188,7 @@ class Model:
         elif n < TORCH_NOISE_ROWS:
             noise = self._random.standard_normal(shape)
         else:
-            noise = torch.randn(shape, generator=self._generator, dtype=torch.float32).numpy()
+            noise = torch.randn(shape, generator=self._generators["cpu"], dtype=torch.float32).numpy()
         if temperature != 1:
             noise[:, : density["number_noise"]] *= temperature
         return noise
@@ -202,10 +205,8 @@ class Model:
         plain = self.can_sample and (seed, temperature, self.context) == (None, 1, None) and context is None
         if plain and n >= TORCH_NOISE_ROWS and self.engine("sample").name == "cuda-graphs":
             # With no seed to honour, the GPU can make its own noise, far faster than the host.
-            generator = torch.Generator(self.device).manual_seed(int(self._random.integers(2**62)))
-            noise = torch.randn(
-                n, self.manifest["density"]["noise_width"], generator=generator, device=self.device
-            )
+            width = self.manifest["density"]["noise_width"]
+            noise = torch.randn(n, width, generator=self._generators["cuda"], device=self.device)
             return self.engine("sample").run(noise)[0]
         return self.sample(self.noise(n, seed, temperature, context))[0]
 

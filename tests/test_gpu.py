@@ -30,6 +30,8 @@ def test_a_model_trained_on_the_gpu_answers_alike_on_both_devices(arch, tmp_path
         np.testing.assert_allclose(
             gpu.evaluate(rows[:count]), cpu.evaluate(rows[:count]), rtol=1e-4, atol=1e-3
         )
+    narrow = rows.astype(np.float32)
+    np.testing.assert_array_equal(gpu.evaluate(narrow), gpu.evaluate(narrow.astype(np.float64)))
     noise = gpu.noise(500, seed=0)
     same = np.isclose(gpu.sample(noise)[0], cpu.sample(noise)[0], rtol=1e-3, equal_nan=True).all(1)
     assert same.mean() > 0.98

@@ -20,6 +20,7 @@ from flowgauge import FlowDetector, FlowgaugeError, InputError
 from flowgauge.cli import main
 from flowgauge.models import store
 from flowgauge.models.engines import torchscript
+from flowgauge.models.engines.kernels import with_fewer_kernels
 from flowgauge.models.image.backbone import load_backbone
 from flowgauge.models.image.glow import ImageGlow
 from flowgauge.models.image.module import rebuild
@@ -158,13 +159,19 @@ def test_a_model_survives_pickling_freezing_and_rebuilding_from_its_weights(home
     manifest, files = store.read(home / "glow")
     for module in (
         pickle.loads(pickle.dumps(glow)).model_.module,
-        torchscript.freeze_script(torchscript.load(files[store.SCRIPT])),
+        with_fewer_kernels(torchscript.load(files[store.SCRIPT]), "evaluate", torch.device("cpu")),
         rebuild(manifest, safetensors.torch.load(files[store.WEIGHTS])),
     ):
         with torchscript.running():
             found = module.cpu().evaluate(images)
         wanted = [glow.log_prob(images), -glow.score_samples(images)]
         np.testing.assert_allclose(torch.stack(found), wanted, rtol=1e-4, atol=1e-4)
+
+
+def test_an_error_within_a_frozen_model_is_raised_and_is_no_crash(glow):
+    frozen = with_fewer_kernels(glow.model_.module, "score", torch.device("cpu"))
+    with pytest.raises(torch.jit.Error, match="must be uint8"):
+        frozen.score(torch.zeros(1, 16, 16))
 
 
 def test_glow_samples_encodes_and_decodes(glow):

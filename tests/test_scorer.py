@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -65,7 +67,7 @@ def ledger(count, seed, slack):
 def test_a_small_break_in_a_near_exact_relation_is_flagged_also_after_saving(slack, tmp_path):
     detector, fresh = fit(ledger(3000, 0, slack)), ledger(1000, 1, slack)
     broken = fresh + 0.1 * np.eye(10)[0]
-    loaded = flowgauge.load(detector.save(tmp_path))
+    loaded = flowgauge.load(detector.save(tmp_path), device="cpu")
     assert loaded.model_.engine("evaluate").name == "onnxruntime"
     assert (loaded.predict(broken) == -1).mean() > 0.99
     assert (loaded.predict(fresh.astype(np.float32)) == -1).mean() < 0.03
@@ -99,7 +101,7 @@ def test_units_do_not_matter():
 def test_tied_neighbours_score_alike_in_any_batch_and_engine(tmp_path):
     rows = np.random.default_rng(0).integers(2, size=(1500, 14)).astype(float)
     detector = fit(rows[:1200])
-    loaded, fresh = flowgauge.load(detector.save(tmp_path)), rows[1200:]
+    loaded, fresh = flowgauge.load(detector.save(tmp_path), device="cpu"), rows[1200:]
     assert loaded.model_.engine("evaluate").name == "onnxruntime"
     singly = np.concatenate([loaded.score_samples(row[None]) for row in fresh])
     assert singly == pytest.approx(loaded.score_samples(fresh), abs=1e-4)
@@ -107,7 +109,7 @@ def test_tied_neighbours_score_alike_in_any_batch_and_engine(tmp_path):
 
 
 def test_the_scorer_is_rebuilt_from_its_tensors(web):
-    module = web.model_.module
+    module = copy.deepcopy(web.model_.module).cpu()
     rows = torch.tensor(web.model_.schema.example(50))
     cells, context, unseen, _ = module.density.split(rows)
     arguments = rows, cells, module.density(cells, context), unseen

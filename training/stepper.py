@@ -126,7 +126,7 @@ class Stepper:
     def _record(self) -> None:
         before = {name: tensor.clone() for name, tensor in self.state().items()}
         with torch.cuda.device(self.weights.device):
-            stream = torch.cuda.Stream()
+            stream = torch.cuda.Stream(priority=-1)  # torch reuses streams, and models run on the others
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):
                 for _ in range(2):

@@ -54,7 +54,8 @@ def in_chunks(run: Run, chunk_rows: int, threads: int = 1) -> Run:
 
 
 def _gpu_rows(chunk_rows: int) -> int:
-    return min(64 * chunk_rows, 16_384)
+    """Enough to fill a GPU. Each recording keeps its memory, so more would crowd out other models."""
+    return 16 * chunk_rows
 
 
 def torch_engine(module: nn.Module, method: str, device: torch.device, chunk_rows: int) -> Engine:

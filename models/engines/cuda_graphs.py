@@ -3,16 +3,19 @@
 import threading
 import timeit
 from collections.abc import Callable
+from itertools import cycle
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from flowgauge.models.engines import torchscript
+from flowgauge.models.engines.kernels import with_fewer_kernels
 
 LANES = 3  # chunks in flight at once, so that one's copies overlap another's arithmetic
 # Results up to this size come back in pinned memory, which torch reuses but never returns to the system.
 MAX_PINNED_BYTES = 2**26
+WIDEN_ON_GPU_BYTES = 2**18  # from here float32 rows travel as they are, which costs one more kernel
 
 # One engine at a time: torch allows a single recording, and graphs may share cuBLAS's scratch memory.
 _gpu = threading.Lock()
@@ -28,8 +31,7 @@ class _Recording:
         # torch reuses streams. Those of another priority cannot be ones on which a live model is running.
         recording = torch.cuda.Stream(device, priority=-1)
         with _gpu, torchscript.running(), torch.cuda.device(device), torch.cuda.stream(recording):
-            self.staged = torch.tensor(np.resize(example, (size, *example.shape[1:]))).pin_memory()
-            self.rows = self.staged.to(device)
+            self.rows = torch.tensor(np.resize(example, (size, *example.shape[1:])), device=device)
             run(self.rows)
             recording.synchronize()
             self.graph.capture_begin(capture_error_mode="thread_local")
@@ -43,16 +45,25 @@ class _Recording:
         self.graph.replay()
         torch.cuda.current_stream().synchronize()
 
-    def start(self, rows: Tensor, results: list[Tensor]) -> None:
-        count = len(rows)
+    def start(self, rows: Tensor) -> None:
+        """Queue the rows' copy and the graph on the current stream, which must be this recording's."""
         if not rows.is_cuda:
-            self.stream.synchronize()  # its last chunk may still be leaving the staging buffer
-            rows = self.staged[:count].copy_(rows)
-        with torch.cuda.stream(self.stream):
-            self.rows[:count].copy_(rows, non_blocking=True)
-            self.graph.replay()
-            for result, output in zip(results, self.outputs, strict=True):
-                result.copy_(output[:count], non_blocking=True)
+            dtype = rows.dtype if rows.nbytes >= WIDEN_ON_GPU_BYTES else self.rows.dtype
+            rows = torch.empty(rows.shape, dtype=dtype, pin_memory=True).copy_(rows)
+            self.stream.synchronize()  # or a large input would all be pinned before the GPU caught up
+        self.rows[: len(rows)].copy_(rows, non_blocking=True)
+        self.graph.replay()
+
+    def room_for(self, count: int) -> list[Tensor]:
+        """Host memory for the results of `count` rows."""
+        return [
+            torch.empty(
+                (count, *output.shape[1:]),
+                dtype=output.dtype,
+                pin_memory=count * output.nbytes <= MAX_PINNED_BYTES * self.size,
+            )
+            for output in self.outputs
+        ]
 
 
 class CudaGraphEngine:
@@ -60,7 +71,7 @@ class CudaGraphEngine:
         self, module: nn.Module, method: str, example: np.ndarray, largest: int, device: torch.device
     ) -> None:
         # Kept, because a recording holds the addresses of its constants.
-        self._module = torchscript.freeze_script(module)
+        self._module = with_fewer_kernels(module, method, device)
         sizes = sorted({max(1, largest // part) for part in (4, 8, 16, 64, 1024)} | {1}) + [largest] * LANES
         recordings = [_Recording(getattr(self._module, method), example, size, device) for size in sizes]
         # cuBLAS picks poor kernels for some small sizes, and then a larger one is quicker.
@@ -79,23 +90,15 @@ class CudaGraphEngine:
         count, lanes = len(rows), self._recordings[-LANES:]
         if count <= lanes[0].size:
             lanes = [next(recording for recording in self._recordings if recording.size >= count)]
-        size = lanes[0].size
-        results = [
-            torch.empty(
-                (count, *like.shape[1:]),
-                dtype=like.dtype,
-                pin_memory=count * like.nbytes <= MAX_PINNED_BYTES * size,
-            )
-            for like in lanes[0].outputs
-        ]
+        results: list[Tensor] = []
         with _gpu:
-            if count <= size:
-                lanes[0].start(rows, results)
-            else:
-                for index, (chunk, *parts) in enumerate(
-                    zip(*(t.split(size) for t in (rows, *results)), strict=True)
-                ):
-                    lanes[index % LANES].start(chunk, parts)
+            for start, lane in zip(range(0, count, lanes[0].size), cycle(lanes)):
+                end = min(start + lane.size, count)
+                with torch.cuda.stream(lane.stream):
+                    lane.start(rows[start:end])
+                    results = results or lane.room_for(count)  # while the GPU works
+                    for result, output in zip(results, lane.outputs, strict=True):
+                        result[start:end].copy_(output[: end - start], non_blocking=True)
             for lane in lanes:
                 lane.stream.synchronize()
         return [result.numpy() for result in results]

@@ -94,8 +94,26 @@ def freeze(module: nn.Module, method: str, example: Tensor) -> torch.jit.ScriptM
         return torch.jit.freeze(traced, optimize_numerics=False)
 
 
-def freeze_script(module: nn.Module) -> nn.Module:
-    """The compiled module with its weights folded in, and all its methods kept."""
+def freeze_script(module: nn.Module, method: str, device: torch.device) -> nn.Module:
+    """The compiled module with its weights folded in, and of its methods only `forward` and `method`."""
     with compiling():
-        script = _compile(module, METHODS).eval()
-        return torch.jit.freeze(script, [name for name in METHODS if hasattr(script, name)])
+        frozen = torch.jit.freeze(_compile(module, METHODS).eval(), [method])
+    # Freezing frees the methods it drops, and a traceback through one crashes. Reloading forgets them.
+    frozen = load(dump(frozen), device)
+    # A trace reckons sizes with tensors. Loaded onto a GPU, they would make the host wait for each size.
+    for node in getattr(frozen, method).graph.findAllNodes("prim::Constant"):
+        value = node.output().toIValue()
+        if isinstance(value, Tensor) and value.dim() == 0 and value.dtype == torch.int64:
+            node.t_("value", value.cpu())
+    return frozen
+
+
+def replace(frozen: nn.Module, method: str, old: Callable[..., object], new: Callable[..., object]) -> None:
+    """Wherever `method` does what `old` does, and uses none of the values on the way, make it do `new`."""
+    with compiling():
+        pattern, replacement = (
+            torch.jit.script(function).inlined_graph.str(False) for function in (old, new)
+        )
+        torch._C._jit_pass_custom_pattern_based_rewrite_graph(
+            pattern, replacement, getattr(frozen, method).graph
+        )

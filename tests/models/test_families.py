@@ -51,7 +51,7 @@ def test_mixed_density_sums_to_one_and_samples_follow_it(arch, tmp_path):
         {"x": np.where(random.random(1500) < 0.2, np.nan, first), "group": group, "y": second}
     )
     trained = small(arch).fit(table)
-    detector = flowgauge.load(trained.save(tmp_path / "model"))
+    detector = flowgauge.load(trained.save(tmp_path / "model"), device="cpu")
 
     xs, ys = np.linspace(-8, 9, 70), np.linspace(1, 220, 70)
     grid = pd.MultiIndex.from_product([[*xs, np.nan], ["a", "b"], [*ys, 0]], names=table.columns).to_frame(
