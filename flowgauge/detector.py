@@ -15,6 +15,7 @@ from sklearn.utils import Tags, check_array, check_random_state
 from flowgauge.models import store
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
+from flowgauge.models.table.scorer import SATURATED_PENALTY
 from flowgauge.training import distributed
 from flowgauge.training.drift import measure_drift
 from flowgauge.training.export import Artifact, export
@@ -142,13 +143,23 @@ class FlowDetector(OutlierMixin, BaseEstimator):
             )
         return schema.from_array(table, latent)
 
+    def _evaluate(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        model = self._model
+        if model.schema.kind == "image" or not model.schema.takes_as_it_is(X):
+            return model.evaluate(self._rows(X))
+        # Searching a large matrix for infinity would keep a GPU waiting, and the scores give one away.
+        log_prob, score = model.evaluate(X)
+        if np.count_nonzero(score > SATURATED_PENALTY / 2):
+            model.schema.from_array(X)  # raises, and names the cell, unless the number was only huge
+        return log_prob, score
+
     def log_prob(self, X: Any) -> np.ndarray:
         """Each row's exact log-density, in nats and the data's own units."""
-        return self._model.evaluate(self._rows(X))[0]
+        return self._evaluate(X)[0]
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The negated `score`: higher is more normal."""
-        return -self._model.evaluate(self._rows(X))[1]
+        return -self._evaluate(X)[1]
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Negative for the rows that are flagged."""

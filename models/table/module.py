@@ -9,7 +9,7 @@ from flowgauge.models.layers.weights import seeded
 from flowgauge.models.table.density import TableDensity
 from flowgauge.models.table.fusion import FusedScorer
 from flowgauge.models.table.schema import TableSchema
-from flowgauge.models.table.scorer import LikelihoodScorer
+from flowgauge.models.table.scorer import SATURATED_PENALTY, LikelihoodScorer
 
 SCORERS: dict[str, Any] = {scorer.name: scorer for scorer in (LikelihoodScorer, FusedScorer)}
 
@@ -19,6 +19,7 @@ class TableModule(nn.Module):
         super().__init__()
         self.density = density
         self.scorer = scorer
+        self.saturated_penalty = SATURATED_PENALTY
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         return self.evaluate(rows)
@@ -27,7 +28,8 @@ class TableModule(nn.Module):
         """`log_prob` and `score` in one pass. A saturated number outranks everything else."""
         cells, context, unseen, far = self.density.split(rows)
         log_prob = self.density(cells, context)
-        return log_prob.double(), self.scorer(rows, cells, log_prob, unseen) + far.double() * 1e12
+        score = self.scorer(rows, cells, log_prob, unseen) + far.double() * self.saturated_penalty
+        return log_prob.double(), score
 
     def log_prob(self, rows: Tensor) -> Tensor:
         cells, context, _, _ = self.density.split(rows)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _PLAIN_NUMBERS = frozenset({float, int, type(None)})
+_ENGINE_TYPES = (np.dtype(np.float32), np.dtype(np.float64))
 Place = Callable[[int], str]
 
 
@@ -156,6 +157,16 @@ class TableSchema:
         column = self.columns[index]
         plain = latent and column.continuous and not column.context
         return CellFormat(Column(column.name)) if plain else self.formats[index]
+
+    def takes_as_it_is(self, array: object) -> bool:
+        """Whether engines can read it, and any infinity in it would be a saturated number to them."""
+        return (
+            type(array) is np.ndarray
+            and array.shape[1:] == (self.width,)
+            and array.dtype in _ENGINE_TYPES
+            and array.flags.c_contiguous
+            and not (self._converted or len(self._discrete))
+        )
 
     def from_array(self, array: np.ndarray, latent: bool = False) -> np.ndarray:
         """Rows from a matrix, by position. In a matrix of numbers, a category's number is its name."""

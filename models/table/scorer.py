@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from flowgauge.models.table.codec import Cells
 
 UNSEEN_PENALTY = 1e7
+SATURATED_PENALTY = 1e12
 
 
 class LikelihoodScorer(nn.Module):
