@@ -50,6 +50,7 @@ class Model:
         version: int = 0,
     ) -> None:
         self.device = choose_device(device)
+        self._may_use_cpu = device.startswith("auto")
         self.module = module.to(self.device).eval()
         self.manifest = manifest
         self.name, self.version, self.label = name, version, f"{name}:{version}"
@@ -132,15 +133,19 @@ class Model:
             chunk_rows = min(chunk_rows, SEARCH_ROWS)
         if method not in self.fast_methods:
             return torch_engine(self.module, method, self.device, chunk_rows)
-        graph = self.graph(method) if self.device.type == "cpu" else None
+        graph = None
+        if self.device.type == "cpu":
+            graph = self.graph(method)
+        elif self._may_use_cpu and self.schema.kind == "table":  # even one image is work enough for a GPU
+            graph = self._graphs.get(method)
         example = self.example(method)
         return fastest_engine(self.module, method, example, graph, self.device, chunk_rows, self._threads)
 
     def warm_up(self) -> None:
         for method in self.fast_methods:
-            example = self.example(method)
-            for count in (1, 2, len(example)):
-                self.engine(method).run(example[:count])
+            engine, example = self.engine(method), self.example(method)
+            for count in (1, 2, len(example), engine.cpu_rows + 1):
+                engine.run(np.resize(example, (count, *example.shape[1:])))
         if hasattr(self.module, "encode"):
             self.decode(self.encode(self.example("encode")[:1])[-1])
 
@@ -203,11 +208,12 @@ class Model:
     ) -> np.ndarray:
         """Sampled rows for a caller who shares no batch."""
         plain = self.can_sample and (seed, temperature, self.context) == (None, 1, None) and context is None
-        if plain and n >= TORCH_NOISE_ROWS and self.engine("sample").name == "cuda-graphs":
+        engine = self.engine("sample") if plain else None
+        if engine and engine.name == "cuda-graphs" and n >= max(TORCH_NOISE_ROWS, engine.cpu_rows + 1):
             # With no seed to honour, the GPU can make its own noise, far faster than the host.
             width = self.manifest["density"]["noise_width"]
             noise = torch.randn(n, width, generator=self._generators["cuda"], device=self.device)
-            return self.engine("sample").run(noise)[0]
+            return engine.run(noise)[0]
         return self.sample(self.noise(n, seed, temperature, context))[0]
 
     def encode(self, rows: np.ndarray) -> list[np.ndarray]:
@@ -238,6 +244,9 @@ class Model:
             "model": self.label,
             "device": str(self.device),
             "engines": {method: engine.name for method, engine in self._engines.items()},
+            "cpu_rows": {
+                method: engine.cpu_rows for method, engine in self._engines.items() if engine.cpu_rows
+            },
             "can_sample": self.can_sample,
             "schema": self.schema.describe(),
             "density": self.manifest["density"],

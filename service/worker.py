@@ -72,7 +72,7 @@ class Worker:
 
         settings, device = self._settings, self._settings.device
         if device in ("auto", "cuda") and torch.cuda.device_count() > 1:
-            device = f"cuda:{(self._index - 1) % torch.cuda.device_count()}"
+            device = f"{device}:{(self._index - 1) % torch.cuda.device_count()}"
         threads = settings.threads or max(1, usable_cores() // settings.workers)
         return Model.load(folder, version, device=device, threads=threads)
 

@@ -21,8 +21,7 @@ def test_a_model_trained_on_the_gpu_answers_alike_on_both_devices(arch, tmp_path
     folder = (
         FlowDetector(arch, random_state=0, layers=2, hidden=32, epochs=10).fit(table).save(tmp_path / "m")
     )
-    gpu, cpu = (flowgauge.load(folder, device=device).model_ for device in ("auto", "cpu"))
-    assert gpu.device.type == "cuda"
+    gpu, cpu = (flowgauge.load(folder, device=device).model_ for device in ("cuda", "cpu"))
     assert not any(weight.is_cuda for weight in torch.jit.load(folder / "v1" / "flow.pt").parameters())
     assert [gpu.engine(method).name for method in gpu.fast_methods] == ["cuda-graphs"] * 2
     rows = gpu.schema.from_frame(mixed_rows(70_000 if arch == "realnvp" else 3000, seed=1))
@@ -36,6 +35,17 @@ def test_a_model_trained_on_the_gpu_answers_alike_on_both_devices(arch, tmp_path
     same = np.isclose(gpu.sample(noise)[0], cpu.sample(noise)[0], rtol=1e-3, equal_nan=True).all(1)
     assert same.mean() > 0.98
     np.testing.assert_allclose(gpu.encode(rows[:9])[-1], cpu.encode(rows[:9])[-1], rtol=1e-3, atol=1e-3)
+
+
+def test_sharing_batches_with_the_cpu_changes_no_result(numeric_model):
+    shared, gpu = (flowgauge.load(numeric_model, device=device) for device in ("auto", "cuda"))
+    assert shared.model_.device.type == "cuda"
+    cpu_rows = shared.model_.engine("evaluate").cpu_rows
+    for count in (1, cpu_rows + 1, 5000):
+        rows = numeric_rows(count)
+        np.testing.assert_allclose(shared.log_prob(rows), gpu.log_prob(rows), rtol=1e-4, atol=1e-3)
+    assert [len(shared.sample(2**power)) for power in range(13)] == [2**power for power in range(13)]
+    assert gpu.model_.engine("evaluate").cpu_rows == 0
 
 
 def test_unseeded_samples_drawn_on_the_gpu_are_fresh_and_follow_the_density():
@@ -57,7 +67,8 @@ def test_training_repeats_and_reaches_the_cpus_likelihood():
     assert torch.equal(state, torch.cuda.get_rng_state())
 
 
-def test_the_service_answers_many_callers_from_the_gpu_through_a_swap(tmp_path):
+@pytest.mark.parametrize("device", ["cuda", "auto"])
+def test_the_service_answers_many_callers_from_the_gpu_through_a_swap(device, tmp_path):
     rows = numeric_rows(3000)
     detector = FlowDetector("spline", random_state=0, epochs=3).fit(rows)
     folder = detector.save(tmp_path / "m")
@@ -71,7 +82,7 @@ def test_the_service_answers_many_callers_from_the_gpu_through_a_swap(tmp_path):
         np.testing.assert_allclose(reply["log_prob"], wanted[part], rtol=1e-4, atol=1e-3)
         return reply["model"]
 
-    with serve(folder, workers=2) as server, ThreadPoolExecutor(32) as pool:
+    with serve(folder, workers=2, device=device) as server, ThreadPoolExecutor(32) as pool:
         assert server.client.get("/models").json()["models"][0]["engines"]["evaluate"] == "cuda-graphs"
         assert set(pool.map(ask, range(1000))) == {"m:1"}
         detector.save(folder)

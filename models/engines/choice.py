@@ -1,9 +1,11 @@
 """Give a method the fastest engine that agrees with torch."""
 
 import logging
+import timeit
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,7 @@ logger = logging.getLogger("flowgauge")
 class Engine:
     name: str
     run: Run
+    cpu_rows: int = 0  # a GPU's engine leaves batches up to this size to the CPU
 
 
 def agree(found: list[np.ndarray], wanted: list[np.ndarray], share: float = 1.0) -> bool:
@@ -78,26 +81,50 @@ def fastest_engine(
     chunk_rows: int,
     threads: int,
 ) -> Engine:
-    """CUDA graphs on a GPU, the ONNX `graph` on a CPU; torch itself if that fails on `example`."""
+    """CUDA graphs on a GPU and the ONNX `graph` on a CPU; torch itself in place of one that fails.
+
+    Given both a GPU and a graph, each engine gets the batch sizes at which it is the quicker.
+    """
     reference = torch_engine(module, method, device, chunk_rows)
+    checked = partial(_checked, reference=reference, method=method, example=example)
+    on_cpu = None
+    if graph is not None:
+        on_cpu = checked("onnxruntime", lambda: in_chunks(OnnxEngine(graph), chunk_rows, threads))
+    if device.type == "cpu":
+        return on_cpu or reference
+    largest = _gpu_rows(chunk_rows)
+    on_gpu = checked("cuda-graphs", lambda: CudaGraphEngine(module, method, example, largest, device))
+    on_gpu = on_gpu or reference
+    return on_gpu if on_cpu is None else split_by_size(on_cpu, on_gpu, example, chunk_rows)
+
+
+def split_by_size(on_cpu: Engine, on_gpu: Engine, example: np.ndarray, most: int) -> Engine:
+    """A GPU takes as long over one row as over hundreds, so up to `most` stay on the CPU while it leads."""
+    cpu_rows, count = 0, 1
+    while count <= most:
+        rows = np.resize(example, (count, *example.shape[1:]))
+        if _seconds(on_cpu, rows) >= _seconds(on_gpu, rows):
+            break
+        cpu_rows, count = count, 2 * count
+    return Engine(on_gpu.name, lambda rows: (on_cpu if len(rows) <= cpu_rows else on_gpu).run(rows), cpu_rows)
+
+
+def _seconds(engine: Engine, rows: np.ndarray) -> float:
+    return min(timeit.repeat(partial(engine.run, rows), number=1))
+
+
+def _checked(
+    name: str, build: Callable[[], Run], reference: Engine, method: str, example: np.ndarray
+) -> Engine | None:
     try:
-        if device.type == "cuda":
-            largest = _gpu_rows(chunk_rows)
-            engine = Engine("cuda-graphs", CudaGraphEngine(module, method, example, largest, device))
-        elif graph is not None:
-            engine = Engine("onnxruntime", in_chunks(OnnxEngine(graph), chunk_rows, threads))
-        else:
-            return reference
+        run = build()
         # Rounding may tip a sample into the next category or whole number.
         share = 0.9 if method == "sample" else 1.0
-        singly = [
-            np.concatenate(pair)
-            for pair in zip(engine.run(example[:1]), engine.run(example[1:]), strict=True)
-        ]
+        singly = [np.concatenate(pair) for pair in zip(run(example[:1]), run(example[1:]), strict=True)]
         if agree(singly, reference.run(example), share):
-            return engine
+            return Engine(name, run)
         problem = "its results differ"
     except Exception as error:  # each runtime has its own exception types, with no common base
         problem = str(error).strip().splitlines()[-1]
-    logger.warning("%s stays on TorchScript, because the faster engine failed its check: %s", method, problem)
-    return reference
+    logger.warning("%s is not used for %s, because it failed its check: %s", name, method, problem)
+    return None

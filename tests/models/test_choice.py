@@ -1,0 +1,21 @@
+"""Which engine runs a batch."""
+
+import numpy as np
+import pytest
+
+from flowgauge.models.engines import choice
+from flowgauge.models.engines.choice import Engine, split_by_size
+
+EXAMPLE = np.arange(8.0).reshape(4, 2)
+
+
+@pytest.mark.parametrize(("gpu_seconds", "cpu_rows"), [(0.5, 0), (1.5, 1), (100, 64), (1e6, 256)])
+def test_the_cpu_keeps_the_batches_that_it_is_quicker_at(gpu_seconds, cpu_rows, monkeypatch):
+    on_cpu, on_gpu = (Engine(name, lambda rows, name=name: [name]) for name in ("cpu", "gpu"))
+    monkeypatch.setattr(
+        choice, "_seconds", lambda engine, rows: len(rows) if engine is on_cpu else gpu_seconds
+    )
+    engine = split_by_size(on_cpu, on_gpu, EXAMPLE, 256)
+    assert (engine.name, engine.cpu_rows) == ("gpu", cpu_rows)
+    found = [engine.run(np.zeros((count, 2)))[0] for count in range(1, 301)]
+    assert found == ["cpu"] * cpu_rows + ["gpu"] * (300 - cpu_rows)
