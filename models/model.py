@@ -113,7 +113,11 @@ class Model:
         if method != "sample":
             return self.schema.example(count)
         noise = self._normal(count, 0, 1.0)
-        return noise if self.context is None else np.hstack([noise, self.context.example(count + 2)[:count]])
+        if self.context is None:
+            return noise.astype(
+                np.float32
+            )  # the flow rounds it so anyway, and engines then skip two conversions
+        return np.hstack([noise, self.context.example(count + 2)[:count]])
 
     def graph(self, method: str) -> bytes | None:
         if method not in self._graphs:

@@ -61,10 +61,12 @@ def read_arrow(body: bytes) -> pa.Table:
         if any(map(_is_compressed, pa.ipc.MessageReader.open_stream(body))):
             raise InputError("the Arrow stream is compressed; send it uncompressed")
         table = pa.ipc.open_stream(body).read_all()
-        for field in table.schema:
-            kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        types = table.schema.types
+        for written in dict.fromkeys(types):
+            kind = written.value_type if pa.types.is_dictionary(written) else written
             if not any(is_plain(kind) for is_plain in _PLAIN_TYPES):
-                raise InputError(f"column {field.name[:80]!r} has the type {kind}; send numbers or strings")
+                name = table.field(types.index(written)).name
+                raise InputError(f"column {name[:80]!r} has the type {kind}; send numbers or strings")
         table.validate(full=True)
     except (pa.ArrowException, OSError, struct.error, UnicodeError):
         raise InputError("the body is not a valid Arrow IPC stream") from None

@@ -59,7 +59,7 @@ class Histogram:
     def __init__(self, ledger: Ledger, name: str, labels: dict[str, str]) -> None:
         self._bounds = FAMILIES[name].bounds
         self._cells = ledger.cells(name, [labels], len(self._bounds) + 2)
-        self._bounds_array, self._counts = np.array(self._bounds), np.asarray(self._cells)[:-1]
+        self._edges, self._counts = np.array([-np.inf, *self._bounds, np.inf]), np.asarray(self._cells)[:-1]
 
     def observe(self, value: float) -> None:
         cells = self._cells
@@ -69,7 +69,8 @@ class Histogram:
     def observe_all(self, values: np.ndarray) -> None:
         if len(values) == 1:
             return self.observe(values.item())
-        self._counts += np.bincount(self._bounds_array.searchsorted(values), minlength=len(self._counts))
+        below = np.sort(values).searchsorted(self._edges, "right")
+        self._counts += below[1:] - below[:-1]
         self._cells[-1] += values.sum()
 
 

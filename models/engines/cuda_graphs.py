@@ -15,7 +15,7 @@ from flowgauge.models.engines.kernels import with_fewer_kernels
 LANES = 3  # chunks in flight at once, so that one's copies overlap another's arithmetic
 # Results up to this size come back in pinned memory, which torch reuses but never returns to the system.
 MAX_PINNED_BYTES = 2**26
-WIDEN_ON_GPU_BYTES = 2**18  # from here float32 rows travel as they are, which costs one more kernel
+CONVERT_ON_GPU_BYTES = 2**18  # from here rows travel in their own type, at the cost of one more kernel
 
 # One engine at a time: torch allows a single recording, and graphs may share cuBLAS's scratch memory.
 _gpu = threading.Lock()
@@ -48,7 +48,7 @@ class _Recording:
     def start(self, rows: Tensor) -> None:
         """Queue the rows' copy and the graph on the current stream, which must be this recording's."""
         if not rows.is_cuda:
-            dtype = rows.dtype if rows.nbytes >= WIDEN_ON_GPU_BYTES else self.rows.dtype
+            dtype = rows.dtype if rows.nbytes >= CONVERT_ON_GPU_BYTES else self.rows.dtype
             rows = torch.empty(rows.shape, dtype=dtype, pin_memory=True).copy_(rows)
             self.stream.synchronize()  # or a large input would all be pinned before the GPU caught up
         self.rows[: len(rows)].copy_(rows, non_blocking=True)

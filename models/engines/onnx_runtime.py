@@ -15,6 +15,7 @@ import onnxruntime
 
 # Unrolled loops past this size take longer to convert and load than they save.
 MAX_OPERATIONS = 6000
+_INPUT_TYPES = {"tensor(double)": np.float64, "tensor(float)": np.float32, "tensor(uint8)": np.uint8}
 
 
 def convert(module: nn.Module, method: str, example: np.ndarray) -> bytes | None:
@@ -50,11 +51,10 @@ class OnnxEngine:
         options.enable_mem_reuse = False  # its memory plan shares buffers anyway, with less bookkeeping
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-        self._takes_float64 = self._session.get_inputs()[0].type == "tensor(double)"
+        self._dtype = _INPUT_TYPES[self._session.get_inputs()[0].type]
         self._outputs = [output.name for output in self._session.get_outputs()]
         self._run_options = onnxruntime.RunOptions()  # or each call makes its own
 
     def __call__(self, rows: np.ndarray) -> list[np.ndarray]:
-        if self._takes_float64:
-            rows = rows.astype(np.float64, copy=False)
+        rows = rows.astype(self._dtype, copy=False)
         return self._session.run(self._outputs, {"rows": rows}, self._run_options)

@@ -20,6 +20,13 @@ def test_p_value_and_threshold_follow_the_definition(scores, score, rate):
     assert (score > calibration.threshold(rate)) == (p_value <= rate)
 
 
+@given(st.integers(0, 2**32 - 1), st.integers(1, 600))
+def test_many_scores_get_the_p_values_that_each_gets_alone(seed, count):
+    normal, scores = np.split(np.random.default_rng(seed).normal(size=200 + count).round(1), [200])
+    calibration = Calibration(normal, None, "held-out")
+    assert list(calibration.p_values(scores)) == [calibration.p_values(score[None])[0] for score in scores]
+
+
 @pytest.mark.parametrize("arch", ["auto", "realnvp"])
 def test_fresh_rows_are_flagged_at_the_chosen_rate(arch):
     detector = quick(arch).fit(mixed_rows(20_000))

@@ -6,7 +6,13 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flowgauge.service.ledger import Ledger
+from flowgauge.service.metrics import P_VALUES, Histogram
 
 
 def snapshot(server):
@@ -102,3 +108,14 @@ def test_prometheus_can_read_them(server):
     result = subprocess.run(["promtool", "check", "metrics"], input=text, capture_output=True, text=True)
     # The expected shares carry `le` on purpose, so that they join with the histogram's buckets.
     assert [line for line in result.stderr.splitlines() if '"le" label' not in line] == []
+
+
+@given(st.lists(st.sampled_from(P_VALUES) | st.floats(0, 2), min_size=1, max_size=50))
+def test_a_batch_fills_a_histogram_as_its_values_do_one_by_one(tmp_path_factory, values):
+    ledger = Ledger(tmp_path_factory.mktemp("ledger"))
+    together, singly = (Histogram(ledger, "p_value", {"model": name}) for name in "ab")
+    together.observe_all(np.array(values))
+    for value in values:
+        singly.observe(value)
+    found, wanted = (ledger.cells("p_value", [{"model": name}], len(P_VALUES) + 2) for name in "ab")
+    assert list(found) == pytest.approx(list(wanted)) and sum(found[:-1]) == len(values)
