@@ -50,7 +50,7 @@ class Model:
         version: int = 0,
     ) -> None:
         self.device = choose_device(device)
-        self._may_use_cpu = device.startswith("auto")
+        self._may_use_cpu = str(device).startswith("auto")
         self.module = module.to(self.device).eval()
         self.manifest = manifest
         self.name, self.version, self.label = name, version, f"{name}:{version}"
@@ -114,9 +114,8 @@ class Model:
             return self.schema.example(count)
         noise = self._normal(count, 0, 1.0)
         if self.context is None:
-            return noise.astype(
-                np.float32
-            )  # the flow rounds it so anyway, and engines then skip two conversions
+            # The flow rounds it to this anyway, and engines then skip two conversions.
+            return noise.astype(np.float32)
         return np.hstack([noise, self.context.example(count + 2)[:count]])
 
     def graph(self, method: str) -> bytes | None:

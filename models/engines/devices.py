@@ -8,7 +8,7 @@ from flowgauge.models.errors import InputError
 
 def choose_device(name: str) -> torch.device:
     """`auto:N` is `auto` with the choice of GPU made."""
-    if name.partition(":")[0] == "auto":
+    if str(name).partition(":")[0] == "auto":
         name = name.replace("auto", "cuda") if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
