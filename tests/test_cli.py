@@ -109,6 +109,7 @@ def test_evaluate_and_drift(run, mixed_model):
         ("train rows.csv --out m --ignore lod", "is 'load' meant"),
         ("train rows.csv --out m --type load", "COL=TYPE"),
         ("train rows.csv --out m --device tpu", "must be auto, cpu"),
+        ("train rows.csv --out m --device auto:tpu", "must be auto, cpu"),
     ],
 )
 def test_bad_input_gets_one_line_and_writes_nothing(

@@ -1,5 +1,7 @@
 """Which device to run on, and with how many threads."""
 
+import re
+
 import joblib
 import torch
 
@@ -8,7 +10,7 @@ from flowgauge.models.errors import InputError
 
 def choose_device(name: str) -> torch.device:
     """`auto:N` is `auto` with the choice of GPU made."""
-    if str(name).partition(":")[0] == "auto":
+    if re.fullmatch(r"auto(:\d+)?", str(name)):
         name = name.replace("auto", "cuda") if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
