@@ -147,7 +147,7 @@ class Model:
     def warm_up(self) -> None:
         for method in self.fast_methods:
             engine, example = self.engine(method), self.example(method)
-            for count in (1, 2, len(example), engine.cpu_rows + 1):
+            for count in sorted({1, 2, len(example), engine.cpu_rows + 1}):
                 engine.run(np.resize(example, (count, *example.shape[1:])))
         if hasattr(self.module, "encode"):
             self.decode(self.encode(self.example("encode")[:1])[-1])

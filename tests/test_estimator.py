@@ -36,9 +36,8 @@ def test_in_a_pipeline():
 @pytest.mark.parametrize("last", ["numbers", "a point mass", "two values"])
 def test_infinity_in_a_matrix_is_named_and_a_huge_number_is_flagged(dtype, options, last):
     rows = numeric_rows(1200).astype(dtype)
-    rows[:, 3] = {"numbers": rows[:, 3], "a point mass": rows[:, 3].clip(0), "two values": rows[:, 3] > 0}[
-        last
-    ]
+    kinds = {"numbers": rows[:, 3], "a point mass": rows[:, 3].clip(0), "two values": rows[:, 3] > 0}
+    rows[:, 3] = kinds[last]
     detector = FlowDetector(random_state=0, layers=1, hidden=8, epochs=1, **options).fit(rows)
     for column, sign in itertools.product(range(4), (1, -1)):
         changed = rows[:5].copy()
