@@ -22,7 +22,7 @@ bench-install: .venv/.installed
 
 # Checks the CUDA path, then times it against zuko.
 gpu: .venv/.installed-dev bench-install
-	$(BIN)/pytest tests/test_gpu.py tests/test_images.py
+	$(BIN)/pytest tests/models/engines/test_gpu.py tests/training/image/test_images.py
 	$(BIN)/python -m benchmarks.in_process --device cuda
 	$(BIN)/python -m benchmarks.density training --device cuda
 

@@ -16,7 +16,7 @@ from benchmarks.peers import HIDDEN, LAYERS, zuko_flow
 from benchmarks.synthetic import synthetic_rows
 from flowgauge import FlowDetector
 from flowgauge.models.families import NAMES
-from flowgauge.training.calibrating import split_rows, validation_size
+from flowgauge.training.split import split_rows, validation_size
 
 TABLES = ("magic.gamma", "Wilt", "Waveform", "pendigits", "PageBlocks")
 COMPARED = ("realnvp", "maf", "spline")

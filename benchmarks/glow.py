@@ -25,9 +25,9 @@ from flowgauge.models.engines.devices import choose_device
 from flowgauge.models.image.glow import ImageGlow, bits_per_dimension, count_levels
 from flowgauge.models.image.pixels import to_png
 from flowgauge.models.layers.weights import seeded
-from flowgauge.training.fitting import Plan
-from flowgauge.training.pixel_flow import PixelObjective, dequantise, fit_glow, plan_glow
-from flowgauge.training.stepper import Stepper
+from flowgauge.training.image.glow import PixelObjective, dequantise, fit_glow, plan_glow
+from flowgauge.training.optim.loop import Plan
+from flowgauge.training.optim.optimizer import Optimizer
 
 SIDE = 28
 CHECKS = 20
@@ -52,7 +52,7 @@ def train_ours(glow: ImageGlow, training: Tensor, validation: Tensor, plan: Plan
     """The loop counts steps, so a trial finds how many fit. The trial is charged to the time."""
     device = training.device
     start = now(device)
-    trial = Stepper(
+    trial = Optimizer(
         PixelObjective(copy.deepcopy(glow)), {"pixels": training}, plan.batch_rows, 0.0, plan.smoothing
     )
     batch, count = torch.arange(plan.batch_rows, device=device), 0

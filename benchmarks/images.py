@@ -15,7 +15,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from benchmarks.image_sets import FASHION, read_images
 from flowgauge import FlowDetector
-from flowgauge.training.embedding import run_backbone
+from flowgauge.training.image.embedding import run_backbone
 
 NEIGHBOURS = 5
 

@@ -23,7 +23,7 @@ import pandas as pd
 import flowgauge
 from flowgauge.models import store
 from flowgauge.models.model import Model
-from flowgauge.service.binary_bodies import ARROW, write_arrow
+from flowgauge.service.api.binary_bodies import ARROW, write_arrow
 from tests.serving import Server, serve
 
 WORKERS, CLIENTS = 2, 64

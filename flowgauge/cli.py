@@ -87,9 +87,9 @@ def score(
 ) -> None:
     """Write log_prob, score, p_value and is_ood for each row, in input order."""
     from flowgauge.models.model import Model
-    from flowgauge.training.bulk import score_with_ray
     from flowgauge.training.files import write_csv
-    from flowgauge.training.scoring import score_file
+    from flowgauge.training.offline.bulk import score_with_ray
+    from flowgauge.training.offline.score import score_file
 
     if ray:
         if device not in ("auto", "cpu"):
@@ -113,7 +113,7 @@ def sample(
 ) -> None:
     """Draw new rows from the fitted density."""
     from flowgauge.models.model import Model
-    from flowgauge.training.sampling import write_samples
+    from flowgauge.training.offline.sample import write_samples
 
     given = _pairs(context, "--context COL=VALUE")
     write_samples(Model.load(folder, device=device), out, n, seed, temperature, given)
@@ -138,7 +138,7 @@ def evaluate(
     """Measure detection on labelled rows."""
     from flowgauge import display
     from flowgauge.models.model import Model
-    from flowgauge.training.evaluation import evaluate_file
+    from flowgauge.training.offline.evaluate import evaluate_file
     from flowgauge.training.report.evaluation import write_evaluation_report
 
     if report is not None and report.suffix.lower() not in (".html", ".htm"):  # so never the data itself
@@ -163,8 +163,8 @@ def drift(
     """Say whether a whole batch has shifted, and in which columns."""
     from flowgauge import display
     from flowgauge.models.model import Model
-    from flowgauge.training.drift import measure_drift
-    from flowgauge.training.scoring import read_rows
+    from flowgauge.training.offline.drift import measure_drift
+    from flowgauge.training.offline.score import read_rows
 
     model = Model.load(folder, device=device)
     result = measure_drift(model, (rows for _, rows in read_rows(model, data)), false_alarm_rate)

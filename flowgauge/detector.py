@@ -15,16 +15,16 @@ from sklearn.utils import Tags, check_array, check_random_state
 from flowgauge.models import store
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
-from flowgauge.models.table.scorer import SATURATED_PENALTY
-from flowgauge.training import distributed
-from flowgauge.training.drift import measure_drift
+from flowgauge.models.table.scoring.likelihood import SATURATED_PENALTY
 from flowgauge.training.export import Artifact, export
-from flowgauge.training.image_files import holds_images, open_images
-from flowgauge.training.images import train_images
+from flowgauge.training.image.files import holds_images, open_images
+from flowgauge.training.image.train import train_images
 from flowgauge.training.job import train_file
+from flowgauge.training.offline.drift import measure_drift
+from flowgauge.training.offline.score import read_rows
+from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
-from flowgauge.training.scoring import read_rows
-from flowgauge.training.tables import train_table
+from flowgauge.training.table.train import train_table
 
 PathLike = str | os.PathLike[str]
 

@@ -18,9 +18,10 @@ from bentoml._internal.utils.analytics import usage_stats
 from bentoml.exceptions import BentoMLException
 
 from flowgauge.models.errors import FlowgaugeError
-from flowgauge.service import protocol, supervisor
-from flowgauge.service.calls import Call
-from flowgauge.service.logs import configure_logs, logger
+from flowgauge.service import supervisor
+from flowgauge.service.api import protocol
+from flowgauge.service.http.calls import Call
+from flowgauge.service.monitoring.logs import configure_logs, logger
 from flowgauge.service.settings import read_settings
 
 if TYPE_CHECKING:
@@ -48,8 +49,8 @@ def _listening_addresses() -> list[Any]:
 
 class GatewayService(bentoml.Service):
     def to_asgi(self, is_main: bool = True) -> Any:
-        from flowgauge.service.asgi import Application
-        from flowgauge.service.shortcut import install_shortcut
+        from flowgauge.service.http.asgi import Application
+        from flowgauge.service.http.shortcut import install_shortcut
 
         if (index := bentoml.server_context.worker_index) is not None:
             configure_logs()
@@ -90,7 +91,7 @@ class Flowgauge:
     @bentoml.on_startup
     async def start(self) -> None:
         self._upkeep = asyncio.create_task(_worker().keep_up())
-        labels = [served.label for served in _worker().registry.served.values()]
+        labels = [runner.label for runner in _worker().registry.runners.values()]
         hosts = [f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}" for ip, port in _listening_addresses()]
         scheme = "https" if "--ssl-certfile" in sys.argv else "http"
         logger.info("serving %s on %s", ", ".join(labels), ", ".join(f"{scheme}://{host}" for host in hosts))

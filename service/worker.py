@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from flowgauge.service.calls import Call, HttpError, Reply
-from flowgauge.service.capacity import Capacity
-from flowgauge.service.endpoints import Endpoints
-from flowgauge.service.flagged import FlaggedLog
-from flowgauge.service.gateway import Gateway, Route
-from flowgauge.service.json_bodies import dump
-from flowgauge.service.ledger import Ledger
-from flowgauge.service.logs import logger
-from flowgauge.service.metrics import Exporter, RequestMetrics
-from flowgauge.service.open_inference import OpenInference
-from flowgauge.service.openapi import OPERATIONS, openapi_document
-from flowgauge.service.pages import explorer_routes, fixed_page
-from flowgauge.service.reading import Reader
-from flowgauge.service.registry import Registry, Slot
+from flowgauge.service.api.endpoints import Endpoints
+from flowgauge.service.api.json_bodies import dump
+from flowgauge.service.api.open_inference import OpenInference
+from flowgauge.service.api.openapi import OPERATIONS, openapi_document
+from flowgauge.service.api.pages import explorer_routes, fixed_page
+from flowgauge.service.api.reading import Reader
+from flowgauge.service.http.calls import Call, HttpError, Reply
+from flowgauge.service.http.capacity import Capacity
+from flowgauge.service.http.gateway import Gateway, Route
+from flowgauge.service.monitoring.flagged import FlaggedLog
+from flowgauge.service.monitoring.logs import logger
+from flowgauge.service.monitoring.metrics import Exporter, RequestMetrics
+from flowgauge.service.monitoring.shared_metrics import SharedMetrics
+from flowgauge.service.runtime.registry import Registry, Slot
 from flowgauge.service.settings import Settings
 
 if TYPE_CHECKING:
@@ -38,17 +38,17 @@ class Worker:
     def __init__(self, settings: Settings, run_folder: Path, index: int = 1) -> None:
         """Load and warm every model. A server's workers share `run_folder`, and count `index` from 1."""
         self._settings, self._index = settings, index
-        self._ledger = ledger = Ledger(run_folder)
+        self._shared = shared = SharedMetrics(run_folder)
         self._exporter = Exporter(run_folder)
         log_bytes = settings.flagged_log_bytes // settings.workers
         log = FlaggedLog(settings.flagged_log, index, log_bytes) if settings.flagged_log else None
         slots = [
             Slot(folder, run_folder / f"{i}.version", self._load) for i, folder in enumerate(settings.models)
         ]
-        self.registry = Registry(settings, slots, ledger, log)
-        self.capacity = Capacity(settings, ledger)
-        metrics = RequestMetrics(ledger)
-        for name in self.registry.served:
+        self.registry = Registry(settings, slots, shared, log)
+        self.capacity = Capacity(settings, shared)
+        metrics = RequestMetrics(shared)
+        for name in self.registry.runners:
             for status in (200, 400, 500, 503, 504):
                 metrics.declare(name, "log_prob", status)
 
@@ -80,14 +80,14 @@ class Worker:
         return Reply(await asyncio.to_thread(self._exporter.render), CONTENT_TYPE_PLAIN_0_0_4.encode())
 
     async def _health(self, call: Call) -> Reply:
-        if any(served.broken for served in self.registry.served.values()):
+        if any(runner.broken for runner in self.registry.runners.values()):
             raise HttpError(503, "a model has stopped working; the worker needs a restart")
         return Reply(b"\n", b"text/plain")
 
     async def keep_up(self) -> None:
         """Until cancelled: follow the model folders, check the models, and end if the supervisor has."""
         tune_interpreter()
-        self._ledger.cells("workers", [{}])[0] = 1
+        self._shared.cells("workers", [{}])[0] = 1
         supervisor, interval = os.getppid(), self._settings.reload_interval
         next_reload = monotonic() + interval
         while os.getppid() == supervisor:
@@ -102,8 +102,8 @@ class Worker:
         signal.raise_signal(signal.SIGTERM)
 
     async def check_models(self) -> None:
-        for served in list(self.registry.served.values()):
-            await served.check_health(HUNG_SECONDS)
+        for runner in list(self.registry.runners.values()):
+            await runner.check_health(HUNG_SECONDS)
 
 
 def tune_interpreter() -> None:

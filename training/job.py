@@ -7,14 +7,14 @@ from pathlib import Path
 
 from flowgauge.models.errors import ModelError
 from flowgauge.models.model import Model
-from flowgauge.training import distributed
 from flowgauge.training.export import export
 from flowgauge.training.files import read_table
-from flowgauge.training.image_files import holds_images
-from flowgauge.training.images import train_images
+from flowgauge.training.image.files import holds_images
+from flowgauge.training.image.train import train_images
+from flowgauge.training.offline.score import FILE_KINDS
+from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
-from flowgauge.training.scoring import FILE_KINDS
-from flowgauge.training.tables import train_table
+from flowgauge.training.table.train import train_table
 
 CHECKPOINTS = ".checkpoints"
 

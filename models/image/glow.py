@@ -16,7 +16,7 @@ from flowgauge.models.layers import (
     Split,
     Squeeze,
 )
-from flowgauge.models.layers.pixelwise import Shape
+from flowgauge.models.layers.spatial.pixelwise import Shape
 from flowgauge.models.layers.weights import uniform
 
 MAX_LEVELS = 4

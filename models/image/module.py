@@ -12,6 +12,7 @@ from flowgauge.models.image.glow import ImageGlow
 from flowgauge.models.image.resizing import conform, to_grey
 from flowgauge.models.image.schema import ImageSchema
 from flowgauge.models.layers.weights import seeded
+from flowgauge.models.migrations import upgrade_weights
 from flowgauge.models.table import module as table
 
 
@@ -92,6 +93,7 @@ class GlowModule(ImageModule):
 
 def rebuild(manifest: dict[str, Any], weights: dict[str, Tensor]) -> ImageModule:
     """The plain torch module of a saved version, to export again. It loads the backbone for its layout."""
+    weights = upgrade_weights(weights)
     schema, density = ImageSchema.from_manifest(manifest["schema"]), manifest["density"]
     backbone = load_backbone(manifest["backbone"]["name"], manifest["backbone"]["side"])
     embedder = Embedder(backbone, weights["embedder.centre"], weights["embedder.projection"])

@@ -6,10 +6,11 @@ from torch import Tensor, nn
 
 from flowgauge.models.families.base import Architecture
 from flowgauge.models.layers.weights import seeded
-from flowgauge.models.table.density import TableDensity
-from flowgauge.models.table.fusion import FusedScorer
+from flowgauge.models.migrations import upgrade_weights
+from flowgauge.models.table.density.joint import TableDensity
 from flowgauge.models.table.schema import TableSchema
-from flowgauge.models.table.scorer import SATURATED_PENALTY, LikelihoodScorer
+from flowgauge.models.table.scoring.fusion import FusedScorer
+from flowgauge.models.table.scoring.likelihood import SATURATED_PENALTY, LikelihoodScorer
 
 SCORERS: dict[str, Any] = {scorer.name: scorer for scorer in (LikelihoodScorer, FusedScorer)}
 
@@ -51,6 +52,7 @@ class TableModule(nn.Module):
 
 def rebuild(manifest: dict[str, Any], weights: dict[str, Tensor]) -> TableModule:
     """The plain torch module of a saved version, from its manifest and weights, to export again."""
+    weights = upgrade_weights(weights)
     columns = TableSchema.from_manifest(manifest["schema"]).columns
     with seeded(0):
         density = TableDensity(columns, Architecture(**manifest["density"]["architecture"]))

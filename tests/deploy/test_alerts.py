@@ -4,7 +4,7 @@ import numpy as np
 import yaml
 from scipy.stats import betabinom
 
-from flowgauge.service.metrics import P_VALUES
+from flowgauge.service.monitoring.metrics import P_VALUES
 from tests.deploy.files import DEPLOY, ROOT, program, read_yaml, run
 
 LIVE_ROWS = (1, 3, 10, 30, 100, 1000, 10_000, 100_000)

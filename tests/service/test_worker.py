@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from flowgauge import FlowDetector
-from flowgauge.service.calls import Call
+from flowgauge.service.http.calls import Call
 from flowgauge.service.settings import read_settings
 from flowgauge.service.worker import Worker
 

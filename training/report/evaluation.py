@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from flowgauge.models.errors import InputError
-from flowgauge.training.evaluation import Evaluation
-from flowgauge.training.knn_baseline import MOST_REFERENCES, NEIGHBOURS
+from flowgauge.training.offline.evaluate import Evaluation
+from flowgauge.training.offline.knn_baseline import MOST_REFERENCES, NEIGHBOURS
 from flowgauge.training.report.charts import Axis, Chart, Series, percent
 from flowgauge.training.report.pages import render
 

@@ -1,0 +1,1 @@
+"""Layers for images, which know where each value lies."""

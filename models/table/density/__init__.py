@@ -1,0 +1,1 @@
+"""The exact density of a table's rows."""

@@ -1,0 +1,1 @@
+"""The endpoints, and the formats of their bodies."""

@@ -1,0 +1,1 @@
+"""The transport: from a socket to a call, and back."""

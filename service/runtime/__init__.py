@@ -1,0 +1,1 @@
+"""Models in service: loading, swapping and batching."""

@@ -1,0 +1,127 @@
+"""What the batcher does with a batch: convert, call the model, calibrate and count, all once per batch."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from flowgauge.models.errors import InputError
+from flowgauge.service.api.protocol import SampleRequest
+from flowgauge.service.monitoring.flagged import FlaggedLog
+from flowgauge.service.monitoring.metrics import ModelMetrics
+from flowgauge.service.runtime.batcher import Job, Outputs
+
+if TYPE_CHECKING:
+    from flowgauge.models.model import Model
+
+Errors = dict[Job, Exception]
+
+
+class Operations:
+    """A job's payload is an array that is ready for the model, or else the request's own JSON."""
+
+    def __init__(self, model: "Model", metrics: ModelMetrics, flagged_log: FlaggedLog | None) -> None:
+        self._model = model
+        self._schema = model.schema
+        self._metrics = metrics
+        self._flagged_log = flagged_log
+
+    def log_prob(self, jobs: list[Job]) -> tuple[Outputs, Errors]:
+        rows, errors = self._gather_rows(jobs)
+        if rows is None:
+            return (), errors
+        verdicts = self._judge(rows)
+        if jobs[0].call.is_monitored:
+            self._monitor(jobs, errors, rows, verdicts)
+        # Lists are quicker to cut and serialise a few rows at a time.
+        return verdicts if jobs[0].call.is_bulk else [values.tolist() for values in verdicts], errors
+
+    def explain(self, jobs: list[Job]) -> tuple[Outputs, Errors]:
+        rows, errors = self._gather_rows(jobs)
+        if rows is None:
+            return (), errors
+        return (*self._judge(rows), self._model.explain(rows, top=jobs[0].option)), errors
+
+    def sample(self, jobs: list[Job]) -> tuple[Outputs, Errors]:
+        noise, errors = self._gather_noise(jobs)
+        if noise is None:
+            return (), errors
+        rows, log_prob = self._model.sample(noise)
+        self._metrics.count_sampled(len(rows))
+        as_json = jobs[0].option
+        return (self._schema.to_json(rows) if as_json else rows, log_prob), errors
+
+    def encode(self, jobs: list[Job]) -> tuple[Outputs, Errors]:
+        rows, errors = self._gather_rows(jobs)
+        if rows is None:
+            return (), errors
+        layers = self._model.encode(rows)[0 if jobs[0].option else -1 :]
+        return [self._schema.to_json(points, latent=True) for points in layers], errors
+
+    def decode(self, jobs: list[Job]) -> tuple[Outputs, Errors]:
+        latent, errors = self._gather_rows(jobs, latent=True)
+        if latent is None:
+            return (), errors
+        *between, rows = self._model.decode(latent)[0 if jobs[0].option else -1 :]
+        layers = [self._schema.to_json(points, latent=True) for points in between]
+        return [*layers, self._schema.to_json(rows)], errors
+
+    def _judge(self, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+        log_prob, score = self._model.evaluate(rows)
+        calibration = self._model.calibration
+        p_value = calibration.p_values(score)
+        return log_prob, score, p_value, p_value <= calibration.false_alarm_rate
+
+    def _monitor(self, jobs: list[Job], errors: Errors, rows: np.ndarray, verdicts: Outputs) -> None:
+        flagged = int(np.count_nonzero(verdicts[3]))
+        self._metrics.count_scored(rows, verdicts[2], flagged)
+        if flagged and self._flagged_log:
+            request_ids = [job.call.request_id for job in jobs if job not in errors for _ in range(job.size)]
+            self._flagged_log.write(self._model, request_ids, rows, verdicts)
+
+    def _gather_rows(self, jobs: list[Job], latent: bool = False) -> tuple[np.ndarray | None, Errors]:
+        inputs: list = []
+        for job in jobs:
+            if type(job.payload) is not list:
+                break
+            inputs += job.payload
+        else:
+            try:
+                return self._schema.from_json(inputs, latent), {}
+            except InputError:
+                pass  # find out whose it is, and number the rows as they do
+        return _gather_each(jobs, lambda inputs: self._schema.from_json(inputs, latent=latent))
+
+    def _gather_noise(self, jobs: list[Job]) -> tuple[np.ndarray | None, Errors]:
+        first = jobs[0].payload
+        if len(jobs) > 1 and all(_can_share_noise(first, job.payload) for job in jobs):
+            try:
+                return self._model.noise(sum([job.size for job in jobs]), None, first.temperature, None), {}
+            except InputError:
+                pass
+        return _gather_each(jobs, self.noise)
+
+    def noise(self, request: SampleRequest) -> np.ndarray:
+        return self._model.noise(request.n, request.seed, request.temperature, request.context)
+
+
+def _can_share_noise(first: Any, other: Any) -> bool:
+    return (
+        type(other) is SampleRequest
+        and other.seed is None
+        and other.context is None
+        and other.temperature == first.temperature
+    )
+
+
+def _gather_each(jobs: list[Job], convert: Callable[[Any], np.ndarray]) -> tuple[np.ndarray | None, Errors]:
+    arrays = []
+    errors: Errors = {}
+    for job in jobs:
+        try:
+            arrays.append(job.payload if type(job.payload) is np.ndarray else convert(job.payload))
+        except InputError as error:
+            errors[job] = InputError(str(error))  # without the traceback, which would keep the batch alive
+    if not arrays:
+        return None, errors
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays), errors

@@ -1,0 +1,334 @@
+import gzip
+import json
+import math
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as parquet
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+
+from flowgauge.models.errors import InputError
+from flowgauge.training.files import delimited, json_rows, read_batches, read_table, typed_formats, write_csv
+
+CLEAN = """amount,count,city,day,ok,zip
+1234.5,3,Zürich,2024-01-15,true,01234
+-0.75,12000,"Paris, FR",2024-02-03,false,90210
+,7,,2024-11-28,true,00501
+"""
+GERMAN = """amount;count;city;day;ok;zip
+1.234,5;3;Zürich;15.01.2024;TRUE;01234
+-0,75;12.000;Paris, FR;03.02.2024;FALSE;90210
+;7;;28.11.2024;TRUE;00501
+"""
+AMERICAN = """amount, count, city, day, ok, zip
+"1,234.50", 3, Zürich, 1/15/24, True, 01234
+(0.75), "12,000", "Paris, FR", 2/3/24, False, 90210
+?, 7, NA, 11/28/24, True, 00501
+"""
+EXPECTED = pd.DataFrame(
+    {
+        "amount": [1234.5, -0.75, np.nan],
+        "count": [3, 12000, 7],
+        "city": ["Zürich", "Paris, FR", None],
+        "day": pd.to_datetime(["2024-01-15", "2024-02-03", "2024-11-28"]).as_unit("us"),
+        "ok": [True, False, True],
+        "zip": ["01234", "90210", "00501"],
+    }
+)
+KINDS = {"AMOUNT ": "number", "count": "number", "city": "text", "day": "datetime", "zip": "text"}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="table.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(delimited, "HEAD_ROWS", 4)
+    monkeypatch.setattr(delimited, "BLOCK_CHARS", 200)
+    monkeypatch.setattr(json_rows, "BLOCK_CHARS", 400)
+    monkeypatch.setattr(json_rows, "_CHUNK_CELLS", 30)
+    monkeypatch.setattr(typed_formats, "CHUNK_CELLS", 30)
+
+
+def streamed(path, kinds, **options):
+    return pd.concat(read_batches(path, kinds, **options))
+
+
+SPELLINGS = {
+    "clean.csv": CLEAN,
+    "it's [a] *.CSV": CLEAN,
+    "german.csv": GERMAN,
+    "american.csv": AMERICAN,
+    "tabs.tsv": GERMAN.replace(";", "\t"),
+    "crlf.csv": CLEAN.replace("\n", "\r\n"),
+    "cr.csv": CLEAN.replace("\n", "\r"),
+    "bom.csv": CLEAN.encode("utf-8-sig"),
+    "utf16.txt": CLEAN.encode("utf-16"),
+    "cp1252.csv": GERMAN.encode("cp1252"),
+    "decomposed.csv": CLEAN.replace("ü", "u\N{COMBINING DIAERESIS}"),
+    "zipped.csv.gz": gzip.compress(CLEAN.encode(), mtime=0),
+    "title.csv": "Sales, by city\n\n" + CLEAN,
+    "padded-title.csv": "Sales;;;;;\n" + GERMAN,
+    "sep.csv": "sep=;\n" + GERMAN,
+    "empty-rows.csv": CLEAN.replace("\n-", "\n\n  \n-") + ",,,,,\n\n",
+    "trailing-separator.csv": CLEAN.replace("\n", ",\n"),
+}
+SAVERS = {
+    "parquet": lambda path: EXPECTED.set_axis([5, 3, 9]).to_parquet(path),
+    "xlsx": lambda path: EXPECTED.to_excel(path, index=False, startrow=2, startcol=1),
+    "json": lambda path: EXPECTED.to_json(path, orient="records", date_format="iso", indent=2),
+    "jsonl": lambda path: EXPECTED.to_json(path, orient="records", date_format="iso", lines=True),
+    "csv": lambda path: write_csv(path, [EXPECTED[:1], EXPECTED[1:]]),
+    "csv.gz": lambda path: write_csv(path, [EXPECTED]),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_files_as_people_save_them_give_the_clean_result(saved, name):
+    path = saved(SPELLINGS[name], name)
+    assert_frame_equal(read_table(path), EXPECTED)
+    assert_frame_equal(streamed(path, KINDS, rows_per_batch=2), EXPECTED)
+
+
+@pytest.mark.parametrize("extension", SAVERS)
+def test_every_format_gives_the_same_table(tmp_path, extension):
+    path = tmp_path / f"table.{extension}"
+    SAVERS[extension](path)
+    assert_frame_equal(read_table(path), EXPECTED)
+    assert_frame_equal(streamed(path, KINDS), EXPECTED)
+
+
+def test_adult_is_read_as_pandas_reads_it_when_told_how(shared_data):
+    path = shared_data / "adult" / "adult.csv"
+    assert_frame_equal(read_table(path), pd.read_csv(path, skipinitialspace=True, na_values="?"))
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "2024-01-31T15:05:00",
+        "2024-01-31T16:05:00+01:00",
+        "2024-01-31 15:05Z",
+        "2024/1/31 15:05",
+        "31/01/2024 15:05:00",
+        "1/31/2024 3:05 PM",
+        "31.01.24 15:05",
+        "31 Jan 2024 15:05",
+        "31-Jan-24 15:05",
+        "January 31, 2024 3:05 PM",
+        "Wed, 31 Jan 2024 15:05:00 +0000",
+    ],
+)
+def test_date_spellings(saved, spelling):
+    frame = read_table(saved(f'at,x\n"{spelling}",1\n2024-02-01,2\n'))
+    assert frame["at"].tolist() == [pd.Timestamp("2024-01-31 15:05"), pd.Timestamp("2024-02-01")]
+
+
+@pytest.mark.parametrize(
+    ("content", "labels", "rows"),
+    [
+        ("1.5,2\n3,4\n", [0, 1], 2),
+        ("1.5,2\n", [0, 1], 1),
+        (",2\n3,4\n5,6\n", [0, 1], 3),
+        ("0,1\n1,0\n", [0, 1], 2),
+        ("1,5;2\n3,5;4\n", [0, 1], 2),
+        ("39,clerk,7.5\n50,cook,1.5\n", [0, 1, 2], 2),
+        ("1.0e+00 2.0e+00\n3.0e+00 4.0e+00\n", [0, 1], 2),
+        ("0,1,2\n0.5,1.5,2.5\n", [0, 1, 2], 1),
+        ("country,2023,2024\nChad,1,2\n", ["country", "2023", "2024"], 1),
+        ("0,1,label\n0.5,1.5,1\n", ["0", "1", "label"], 1),
+        (",x\n0,1.5\n1,2.5\n", ["Unnamed: 0", "x"], 2),
+        ("a,b\nx,y\n", ["a", "b"], 1),
+    ],
+)
+def test_the_first_line_is_a_header_only_if_it_differs_from_the_data(saved, content, labels, rows):
+    frame = read_table(saved(content))
+    assert (list(frame.columns), len(frame)) == (labels, rows)
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">f8", "u1"])
+def test_npy(tmp_path, small_chunks, dtype):
+    array = np.asfortranarray(np.random.default_rng(0).uniform(0, 200, (50, 3)).astype(dtype))
+    np.save(tmp_path / "a.npy", array)
+    for frame in read_table(tmp_path / "a.npy"), streamed(tmp_path / "a.npy", {"0": "number"}):
+        assert list(frame.columns) == [0, 1, 2]
+        assert np.array_equal(frame, array)
+
+
+def test_npy_refuses_pickles_and_images(tmp_path):
+    for array, cause in (np.array([[{}]]), "Python objects"), (np.zeros((2, 3, 3)), "two dimensions"):
+        np.save(tmp_path / "a.npy", array)
+        with pytest.raises(InputError, match=cause):
+            read_table(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "", "is empty"),
+        ("a.csv", "a,b\n", "no data rows"),
+        ("a.csv", "a,b, a\n1,2,3\n", "two columns named 'a'"),
+        ("a.csv", "a,b\n1,2\n\n3\n4,5\n", "Line 4 .* 1 cell"),
+        ("a.csv", "a,b\n1,2,3\n4,5,6\n7,8,9\n", "Line 2 .* 3 cell"),
+        ("a.csv", "a,b\nu,v,w\nx,y,z\np,q,r\n", "Line 2 .* 3 cell"),
+        ("a.csv", 'a,b\n1,"x\n2,y\n3,z\n', "Line 2 .* quote"),
+        ("a.csv", "a,b\n1,2\noops,3\n4,5\n", "Row 2, column 'a' .* 'oops' .* --type a=category"),
+        ("a.csv", "oops,2,7\n1,3,5\n4,5,1\n", "Row 1, column '0'"),
+        ("a.csv", "a;b\n1.234;1\n2.500;2\n", "'1.234' could have a decimal mark or a thousands separator"),
+        ("a.csv", 'a,b\n"1,234",1\n', "'1,234' could have a decimal mark"),
+        ("a.csv", "a,b\n01/02/2024,1\n", "day or the month first"),
+        ("a.csv", "a,b\n2024-01-02,1\n2024-13-01,1\n2024-01-03,1\n", "Row 2, .* not a date"),
+        ("a.csv", "a\n" + "".join(f"${n}.50\n" for n in range(30)), "number with a unit"),
+        ("a.csv", bytes(range(256)) * 9, "not a text file"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cannot be read"),
+        ("a.parquet", CLEAN, "cannot be read as a .parquet"),
+        ("a.xlsx", CLEAN, "cannot be read as a .xlsx"),
+        ("a.npy", CLEAN, "cannot be read as a .npy"),
+        ("a.jsonl", '{"a": 1}\n{"a": \n', "not valid JSON"),
+        ("a.json", '[{"a": 1},\n{"a": 2}', "Line 2 .* cut short"),
+        ("a.json", '{"data": [{"a": 1}]}', "is not a row"),
+        ("a.json", "[" * 100_000, "nested too deeply"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_faults_are_named(saved, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read_table(saved(content, name))
+
+
+def test_a_folder_and_an_absent_file(tmp_path):
+    for path, message in (tmp_path, "is a folder"), (tmp_path / "a.csv", "does not exist"):
+        with pytest.raises(InputError, match=message):
+            read_table(path)
+
+
+def test_forced_kinds(saved):
+    path = saved("Code,flag,x\n007,true,inf\n1,false,oops\n2.50,,3\n")
+    frame = read_table(path, {" code": "text", "flag": "number", "x": "text", "absent": "number"})
+    assert frame["Code"].tolist() == ["007", "1", "2.50"]
+    assert np.array_equal(frame["flag"], [1, 0, np.nan], equal_nan=True)
+    assert streamed(path, {"code": "number"})["Code"].tolist() == [7, 1, 2.5]
+    with pytest.raises(InputError, match=r"Row 2, column 'x' .* 'oops' is not a number\.$"):
+        read_table(path, {"x": "number"})
+    assert read_table(saved("x\n-inf\n1\n"))["x"].tolist() == [-math.inf, 1]
+
+
+def test_columns_that_the_model_does_not_use_never_fail(saved, tmp_path):
+    path = saved("x,day,note,note\n1,01/02/2024,1,a\n2,01/03/2024,oops,b\n3,,2,c\n")
+    assert streamed(path, {"x": "number"})["x"].tolist() == [1, 2, 3]
+    odd = {"x": [1], "list": [[1, 2]], "bytes": [b"\xff"]}
+    parquet.write_table(pa.table(odd), tmp_path / "a.parquet")
+    assert streamed(tmp_path / "a.parquet", {"x": "number"})["x"].tolist() == [1]
+
+
+def test_rows_without_values_keep_their_place_in_scoring(saved, small_chunks, caplog):
+    one_column = saved("x\n1\n" + "\n" * 500 + '2\n""\n\n\n')
+    for frame in read_table(one_column), streamed(one_column, {"x": "number"}):
+        assert np.array_equal(frame["x"], [1, *[np.nan] * 500, 2, np.nan], equal_nan=True)
+    two_columns = saved("x,y\n1,2\n,\n\n3,4\n,\n", "two.csv")
+    assert np.array_equal(streamed(two_columns, {"x": "number"})["x"], [1, np.nan, 3], equal_nan=True)
+    assert read_table(two_columns)["x"].tolist() == [1, 3]
+    assert "are skipped" in caplog.text
+
+
+def test_what_comes_late_in_a_file_counts_for_all_of_it(saved, small_chunks):
+    content = "x;day;code;city\n" + "1.250;01/02/2024;1;Oslo\n" * 60 + "0,5;25/02/2024;01;Köln\n"
+    path = saved(content.encode("cp1252"))
+    frame = read_table(path)
+    assert frame.iloc[0].tolist() == [1250, pd.Timestamp("2024-02-01"), "1", "Oslo"]
+    assert frame.iloc[-1].tolist() == [0.5, pd.Timestamp("2024-02-25"), "01", "Köln"]
+    assert_frame_equal(streamed(path, {"x": "number", "day": "datetime", "code": "text"}), frame)
+
+
+def test_batches_come_before_the_file_is_read_and_faults_count_from_its_start(saved, small_chunks):
+    rows = "x,note\n" + '1,"two\nlines"\n' * 100
+    batches = read_batches(saved(rows + "oops,a\n"), {"x": "number"}, rows_per_batch=2)
+    assert next(batches)["note"].tolist() == ["two\nlines"] * 2
+    with pytest.raises(InputError, match="Row 101, column 'x'"):
+        list(batches)
+    with pytest.raises(InputError, match="Line 202 "):
+        read_table(saved(rows + "1,a,b\n"))
+
+
+@pytest.mark.parametrize("as_array", [False, True])
+def test_json_keys_and_types_may_change_down_the_file(saved, small_chunks, as_array):
+    rows = [{"x": n} for n in range(100)] + [{"x": "2.5", "late": "a"}, {"late": 7}]
+    path = saved(json.dumps(rows) if as_array else "\n".join(map(json.dumps, rows)), "a.json")
+    expected = pd.DataFrame({"x": [*range(100), 2.5, np.nan], "late": [None] * 100 + ["a", "7"]})
+    assert_frame_equal(read_table(path), expected)
+    batches = list(read_batches(path, {"x": "number", "late": "text"}))
+    assert len(batches) > 1
+    assert all("late" in batch for batch in batches)
+    assert_frame_equal(pd.concat(batches), expected)
+
+
+words = st.text(" \t\n,;\"'=+-@aé1", max_size=6).map(str.strip)
+rows_of_values = st.lists(
+    st.tuples(st.floats(), st.none() | words, st.floats(width=32)), min_size=1, max_size=6
+)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(rows=rows_of_values, width=st.integers(1, 3), named=st.booleans())
+def test_what_is_written_is_read_back(tmp_path_factory, rows, width, named):
+    frame = pd.DataFrame(rows).astype({1: "str", 2: "float32"}).iloc[:, :width]
+    if named:
+        frame.columns = ["=x", 'a "b", c', "z"][:width]
+    path = tmp_path_factory.getbasetemp() / "round-trip.csv"
+    assert write_csv(path, [frame[:1], frame[1:]]) == len(frame)
+    kinds = dict(zip(map(str, frame.columns), ["number", "text", "number"], strict=False))
+    assert_frame_equal(read_table(path, kinds), frame.mask(frame == ""), check_dtype=False, check_exact=True)
+
+
+def test_text_stays_text_in_a_spreadsheet(tmp_path):
+    frame = pd.DataFrame({"=A1": ["=1+1", "+x", "-x", "@x", " =x", "-5"], "n": -1.5})
+    write_csv(tmp_path / "a.csv", [frame])
+    assert pd.read_csv(tmp_path / "a.csv").to_dict("list") == {
+        "'=A1": ["'=1+1", "'+x", "'-x", "'@x", "' =x", "-5"],
+        "n": [-1.5] * 6,
+    }
+
+
+def test_a_failure_leaves_the_old_file_and_nothing_else(saved, tmp_path):
+    def frames():
+        yield EXPECTED
+        raise InputError("bad row")
+
+    path = saved("old")
+    with pytest.raises(InputError, match="bad row"):
+        write_csv(path, frames())
+    assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
+    for unwritable in tmp_path, tmp_path / "absent" / "a.csv":
+        with pytest.raises(InputError, match="cannot be written"):
+            write_csv(unwritable, [EXPECTED])
+
+
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=write_csv, args=(pipe, [pd.DataFrame({"x": [1]})]), daemon=True).start()
+    assert pipe.read_text() == "x\n1\n"
+
+
+def test_standard_output_keeps_its_place_and_torch_stays_unloaded(tmp_path):
+    script = (
+        "import sys, pandas; from flowgauge.training.files import write_csv; print('before');"
+        "write_csv('/dev/stdout', [pandas.DataFrame({'x': [0.1], 'y': 'a b'})]);"
+        "print('torch' in sys.modules)"
+    )
+    with (tmp_path / "log").open("w") as log:
+        subprocess.run([sys.executable, "-c", script], stdout=log, check=True)
+    assert (tmp_path / "log").read_text() == "before\nx,y\n0.1,a b\nFalse\n"

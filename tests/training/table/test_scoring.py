@@ -1,0 +1,158 @@
+import copy
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.torch
+import torch
+from sklearn.metrics import roc_auc_score
+
+import flowgauge
+from flowgauge import FlowDetector
+from flowgauge.models import store
+from flowgauge.models.table.module import rebuild
+from flowgauge.models.table.scoring.fusion import FusedScorer
+from flowgauge.training.table.scoring.neighbours import MAX_REFERENCES
+from tests.tables import mixed_rows, numeric_rows
+
+
+def fit(rows, **options):
+    """With a flow too small to help, so that what is found is the scorer's doing."""
+    return FlowDetector(random_state=0, **{"layers": 1, "hidden": 8, "epochs": 1} | options).fit(rows)
+
+
+def auroc(score, normal, anomalies):
+    return roc_auc_score([1] * len(normal) + [0] * len(anomalies), np.r_[score(normal), score(anomalies)])
+
+
+def sparse_embeddings(count, seed):
+    """Rectified mixtures of a few factors. Half the units hardly ever fire."""
+    fixed, random = np.random.default_rng(0), np.random.default_rng(seed)
+    signal = random.normal(size=(count, 6)) @ fixed.normal(size=(6, 200)) / 6**0.5
+    return np.maximum(signal + 0.3 * random.normal(size=(count, 200)) + np.repeat([1.0, -2.8], 100), 0)
+
+
+@pytest.fixture(scope="module")
+def web():
+    return fit(mixed_rows(3000))
+
+
+def test_a_row_in_a_gap_between_clusters_is_flagged():
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(40, 6))
+    rows = centres[random.integers(40, size=2500)] + 0.03 * random.normal(size=(2500, 6))
+    detector, between = fit(rows[:2000]), (centres[:20] + centres[20:]) / 2
+    assert (detector.predict(between) == -1).all()
+    assert (detector.predict(rows[2000:]) == -1).mean() < 0.04
+    assert auroc(detector.log_prob, rows[2000:], between) < 0.7
+
+
+def test_a_broken_relation_is_flagged_among_many_idle_columns():
+    rows = np.random.default_rng(0).normal(size=(2200, 20))
+    rows[:, 1] = rows[:, 0] + 0.05 * rows[:, 1]
+    broken = rows[2000:].copy()
+    broken[:, 1] -= 1.5 * np.sign(broken[:, 1])
+    assert (fit(rows[:2000]).predict(broken) == -1).mean() > 0.9
+
+
+def ledger(count, seed, slack):
+    """A total that is the sum of two skewed parts up to `slack`, among idle columns."""
+    random = np.random.default_rng(seed)
+    rows = random.lognormal(sigma=0.5, size=(count, 10))
+    rows[:, 0] = rows[:, 1] + rows[:, 2] + slack * random.normal(size=count)
+    return rows
+
+
+@pytest.mark.parametrize("slack", [0.0, 0.01])
+def test_a_small_break_in_a_near_exact_relation_is_flagged_also_after_saving(slack, tmp_path):
+    detector, fresh = fit(ledger(3000, 0, slack)), ledger(1000, 1, slack)
+    broken = fresh + 0.1 * np.eye(10)[0]
+    loaded = flowgauge.load(detector.save(tmp_path), device="cpu")
+    assert loaded.model_.engine("evaluate").name == "onnxruntime"
+    assert (loaded.predict(broken) == -1).mean() > 0.99
+    assert (loaded.predict(fresh.astype(np.float32)) == -1).mean() < 0.03
+    assert {reasons[0]["column"] for reasons in loaded.explain(broken[:20])} <= {"0", "1", "2"}
+    extreme = np.r_[fresh[:1] * [np.nan, *[1] * 9], np.full((1, 10), 1.7e308)]
+    assert np.isfinite(loaded.score_samples(extreme)).all() and (loaded.predict(extreme) == -1).all()
+    manifest, files = store.read(tmp_path)
+    rebuilt = rebuild(manifest, safetensors.torch.load(files[store.WEIGHTS]))
+    assert rebuilt.score(torch.tensor(broken)).detach().numpy() == pytest.approx(
+        -loaded.score_samples(broken), abs=1e-3
+    )
+
+
+@pytest.mark.parametrize("change", [{"bytes": 0}, {"bytes": -100}, {"fee": -1}, {"service": "ftp"}])
+def test_a_value_past_a_sharp_end_or_at_odds_with_its_category_is_flagged(web, change):
+    row = {"bytes": 300, "service": "http", "seconds": 5.7, "load": 50, "fee": 0, "secure": True}
+    assert web.predict([row, row | change]).tolist() == [1, -1]
+
+
+def test_the_score_keeps_rising_as_a_cell_moves_away(web):
+    rows = mixed_rows(1).loc[[0] * 6].assign(load=[75, 90, 150, 1e3, 1e4, 1e30])
+    assert (np.diff(web.score_samples(rows)) < 0).all()
+
+
+def test_units_do_not_matter():
+    rows, fresh, units = numeric_rows(1200), 1.5 * numeric_rows(200, seed=1), np.array([1e-9, 1, 1e6, 1e12])
+    rescaled = fit((rows + 100) * units).score_samples((fresh + 100) * units)
+    assert rescaled == pytest.approx(fit(rows).score_samples(fresh), abs=0.02)
+
+
+def test_tied_neighbours_score_alike_in_any_batch_and_engine(tmp_path):
+    rows = np.random.default_rng(0).integers(2, size=(1500, 14)).astype(float)
+    detector = fit(rows[:1200])
+    loaded, fresh = flowgauge.load(detector.save(tmp_path), device="cpu"), rows[1200:]
+    assert loaded.model_.engine("evaluate").name == "onnxruntime"
+    singly = np.concatenate([loaded.score_samples(row[None]) for row in fresh])
+    assert singly == pytest.approx(loaded.score_samples(fresh), abs=1e-4)
+    assert singly == pytest.approx(detector.score_samples(fresh), abs=1e-4)
+
+
+def test_the_scorer_is_rebuilt_from_its_tensors(web):
+    module = copy.deepcopy(web.model_.module).cpu()
+    rows = torch.tensor(web.model_.schema.example(50))
+    cells, context, unseen, _ = module.density.split(rows)
+    arguments = rows, cells, module.density(cells, context), unseen
+    rebuilt = FusedScorer.from_state(module.scorer.state_dict())
+    assert torch.equal(rebuilt(*arguments), module.scorer(*arguments))
+
+
+def test_the_model_stops_growing_with_the_training_set():
+    scorers = [fit(numeric_rows(count)).model_.module.scorer for count in (11_000, 22_000)]
+    shapes = [{name: tensor.shape for name, tensor in scorer.state_dict().items()} for scorer in scorers]
+    assert shapes[0] == shapes[1]
+    assert len(scorers[0].references.positions) == MAX_REFERENCES
+
+
+def test_a_unit_that_first_fires_is_no_alarm_in_sparse_embeddings_but_a_gap_is():
+    rows, fresh = sparse_embeddings(150, seed=1), sparse_embeddings(600, seed=2)
+    detector, novel = fit(rows), fresh[(fresh[:, ~rows.any(0)] > 0).any(1)]
+    assert len(novel) > 20
+    assert np.median(detector.score_samples(novel)) > -1e3
+    shuffled = np.c_[np.random.default_rng(0).permuted(fresh[:100, :100], axis=1), fresh[:100, 100:]]
+    assert auroc(detector.score_samples, fresh, shuffled) > 0.99
+    fresh[0, np.argmin(rows.any(0))] = np.nan
+    assert detector.predict(fresh[:1]) == -1
+
+
+def test_a_change_in_a_constant_column_is_flagged_in_a_wide_table_too():
+    rows = np.random.default_rng(0).normal(size=(120, 150))
+    rows[:, 7] = 3.0
+    changed = rows[:5] + 1e-3 * (np.arange(150) == 7)
+    assert (fit(rows).predict(changed) == -1).all()
+
+
+@pytest.mark.parametrize("patterns", [1, 2, 5])
+@pytest.mark.parametrize("count", [10, 300])
+def test_rows_that_repeat_are_never_flagged(patterns, count):
+    rows = np.resize(np.random.default_rng(0).normal(size=(patterns, 3)), (count, 3))
+    detector = fit(rows)
+    assert (detector.predict(rows) == 1).all()
+    assert detector.predict(rows[:1] + 10) == -1
+
+
+@pytest.mark.parametrize("options", [{"arch": "realnvp"}, {"context": ["a"]}])
+def test_a_named_or_conditional_flow_scores_by_its_likelihood(options):
+    rows = pd.DataFrame(numeric_rows(1000), columns=list("abcd"))
+    detector = fit(rows, **options)
+    assert detector.score_samples(rows) == pytest.approx(detector.log_prob(rows))

@@ -1,0 +1,126 @@
+"""From normal images to a calibrated model: the table pipeline behind a backbone, and Glow if asked for."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from flowgauge.models.engines.devices import use_exact_convolutions
+from flowgauge.models.errors import InputError
+from flowgauge.models.families.base import Architecture
+from flowgauge.models.image import pixels
+from flowgauge.models.image.backbone import DEFAULT_BACKBONE, load_backbone
+from flowgauge.models.image.glow import ImageGlow, bits_per_dimension, count_levels
+from flowgauge.models.image.module import GlowModule, ImageModule
+from flowgauge.models.image.schema import ImageSchema
+from flowgauge.models.layers.weights import seeded
+from flowgauge.models.model import Model
+from flowgauge.training.image.embedding import fit_embedder, progress_bar
+from flowgauge.training.image.files import Images, open_images
+from flowgauge.training.image.glow import DEFAULT_HIDDEN, DEFAULT_STEPS, fit_glow, plan_glow
+from flowgauge.training.optim import distributed
+from flowgauge.training.options import Options
+from flowgauge.training.split import split_rows, validation_size
+from flowgauge.training.table.train import train_table
+
+MAX_GLOW_SIDE = 64
+IMAGES_TO_JUDGE = 15
+DITHER = 1e-3  # of an embedding's usual spread, which is 1
+
+
+def train_images(data: Any, options: Options) -> Model:
+    if options.ignore or options.context or options.types:
+        raise InputError("images have no columns to ignore, to give a type or to use as context")
+    images = open_images(data)
+    split = split_rows(len(images), options.false_alarm_rate, options.seed)
+    device = distributed.training_device(options.device)
+    use_exact_convolutions(device)
+    name = str(options.backbone or DEFAULT_BACKBONE)
+    backbone = load_backbone(name, options.image_size)
+    schema, rows = _read(images, backbone.side, options)
+
+    with_glow = options.arch == "glow"
+    embedder, embeddings = fit_embedder(backbone, rows, split.fitting, device, options.progress)
+    table = _fit_detector(
+        embeddings, replace(options, arch="auto", layers=None, hidden=None) if with_glow else options
+    )
+    detector: Any = table.module
+    manifest = table.manifest | {
+        "schema": schema.to_manifest(),
+        "backbone": {"name": name, "side": backbone.side, "features": embeddings.shape[1]},
+        "embedding": {part: table.manifest[part] for part in ("schema", "density")},
+    }
+    manifest["training"] |= {"parameters": options.to_manifest()}
+    if images.files is not None:
+        for entry in manifest["training"]["summary"]["unusual"]:
+            entry["file"] = images.files[entry["row"] - 1]
+    if with_glow:
+        glow, manifest["density"], curve = _fit_pixels(schema, rows, device, options)
+        manifest["training"] |= {"validation_loss": curve}
+        module: ImageModule = GlowModule(schema.size, embedder, detector, glow)
+    else:
+        manifest["density"] = manifest["density"] | {
+            "log_prob": "of the embedding",
+            "noise_width": 0,
+            "number_noise": 0,
+        }
+        module = ImageModule(schema.size, embedder, detector)
+    return Model(module, manifest, device=str(device))
+
+
+def _read(images: Images, side: int, options: Options) -> tuple[ImageSchema, np.ndarray]:
+    """All images at their usual size, or at the largest that the model has a use for."""
+    floats = (item for item in images.items if isinstance(item, np.ndarray) and item.dtype.kind == "f")
+    white = 255.0 if any((item > 1.5).any() for item in floats) else 1.0
+    probes = np.unique(np.linspace(0, len(images) - 1, IMAGES_TO_JUDGE).astype(int))
+    size = np.median([images.read(index, white).shape[:2] for index in probes], axis=0)
+    if options.arch == "glow":
+        shrink = min(1.0, min(side, options.image_size or MAX_GLOW_SIDE) / size.max())
+        size = 4 * np.ceil(np.round(size * shrink) / 4).clip(min=1)  # it is halved at each level
+    else:
+        size = size.clip(max=side)
+    schema = ImageSchema((int(size[0]), int(size[1])), white=white)
+    rows, done, grey = np.empty((len(images), *schema.size, 3), dtype=np.uint8), 0, True
+    with progress_bar("reading", len(images), options.progress) as bar:
+        for batch in images.batches(schema):
+            rows[done : done + len(batch)] = batch
+            done, grey = done + len(batch), grey and pixels.is_grey(batch)
+            bar.update(len(batch))
+    return replace(schema, grey=grey), rows
+
+
+def _fit_detector(embeddings: np.ndarray, options: Options) -> Model:
+    # Copies of an image would become exact values to match, which another engine's rounding would miss.
+    dither = np.random.default_rng(options.seed).normal(0, DITHER, embeddings.shape)
+    types = dict.fromkeys(map(str, range(embeddings.shape[1])), "number")
+    return train_table(
+        pd.DataFrame(embeddings + dither), replace(options, types=types, backbone=None, image_size=None)
+    )
+
+
+def _fit_pixels(
+    schema: ImageSchema, rows: np.ndarray, device: torch.device, options: Options
+) -> tuple[ImageGlow, dict[str, Any], list[tuple[int, float]]]:
+    """The flow, its entry in the manifest, and its loss curve. It never scores, so no row is held out."""
+    architecture = Architecture(
+        "glow", int(options.layers or DEFAULT_STEPS), int(options.hidden or DEFAULT_HIDDEN)
+    )
+    with seeded(options.seed):
+        glow = ImageGlow(schema.shape, architecture.layers, architecture.hidden).to(device)
+    order = np.random.default_rng(options.seed).permutation(len(rows))
+    flat = torch.from_numpy(rows[order, :, :, : schema.shape[2]]).flatten(1).to(device)
+    validation, training = flat.tensor_split([min(validation_size(len(rows)), 512)])
+    plan = plan_glow(glow, len(training), options.epochs)
+    curve = fit_glow(glow, training, validation, plan, options.seed, options.progress, options.checkpoints)
+    entry = {
+        "architecture": asdict(architecture),
+        "levels": count_levels(*schema.size),
+        "log_prob": "of the pixels, with fixed dequantisation",
+        "noise_width": glow.width,
+        "number_noise": glow.width,
+        "layers": [type(layer).__name__ for layer in glow.flow.layers],
+        "bits_per_dimension": bits_per_dimension(-min(loss for _, loss in curve), 1),
+    }
+    return glow, entry, curve

@@ -1,0 +1,1 @@
+"""Commands that run a saved model over files."""

@@ -1,0 +1,135 @@
+"""Score a folder of Parquet files on Ray Data, a file at a time on each worker."""
+
+import logging
+import os
+import pickle
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from importlib.util import find_spec
+from pathlib import Path
+from unittest.mock import patch
+
+import pandas as pd
+import pyarrow as pa
+
+from flowgauge.models.errors import FlowgaugeError, InputError
+from flowgauge.models.model import Model
+from flowgauge.training.files import NoRowsError, write_csv
+from flowgauge.training.offline.score import score_file
+
+
+def score_with_ray(
+    model_folder: Path, data_folder: Path, out: Path, rate: float | None = None, explain: bool = False
+) -> int:
+    """Write the scores of every file, in the order of their paths, and return the number of rows.
+
+    Runs on the cluster that this process has joined or that RAY_ADDRESS names, else on a local one.
+    """
+    if find_spec("ray") is None:
+        raise InputError("--ray needs Ray; in the checkout, run: pip install '.[ray]'")
+    files = parquet_files(data_folder)
+    if out.resolve() in files:
+        raise InputError(f"--out would overwrite the data in {out}")
+    # Faults in the model or the rate show here, before a cluster starts.
+    model = Model.load(model_folder, device="cpu")
+    if rate is not None:
+        model.calibration.check_rate(rate)
+    job = _Job(model_folder.resolve(), model.version, model.manifest["manifest_checksum"], rate, explain)
+    with redirect_stdout(sys.stderr), ray_cluster():  # Ray prints notices, and the scores may go to stdout
+        return write_csv(out, _scores(files, job))
+
+
+def parquet_files(folder: Path) -> list[Path]:
+    """Subfolders count too, except those such as _temporary that Spark and Arrow also pass over."""
+    if not folder.is_dir():
+        raise InputError(f"--ray scores a folder of Parquet files, but {folder} is not a folder")
+    root = folder.resolve()
+    files = sorted(
+        path
+        for path in root.rglob("*")
+        if path.suffix.lower() in (".parquet", ".pq")
+        and not path.is_dir()
+        and not any(part.startswith((".", "_")) for part in path.relative_to(root).parts)
+    )
+    if not files:
+        raise InputError(f"{folder} holds no .parquet files")
+    return files
+
+
+@contextmanager
+def ray_cluster() -> Iterator[None]:
+    """Connect to Ray for the length of the block. A local cluster stays on loopback and calls nobody."""
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
+        import ray
+
+        if not ray.is_initialized():
+            address = os.environ.get("RAY_ADDRESS") or "local"
+            if address == "local":
+                # Despite its name, this switch is what keeps Ray on loopback, on any system.
+                stack.enter_context(patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
+                stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+                # With the dashboard and usage statistics off, this process would still start and query
+                # the clouds' metadata addresses. Ray has no setting for that.
+                stack.enter_context(patch("ray._private.node.Node.start_api_server"))
+            stack.callback(ray.shutdown)
+            try:
+                ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
+            except ConnectionError as error:
+                raise FlowgaugeError(f"no Ray cluster answers at {address}") from error
+        yield
+
+
+@dataclass(frozen=True)
+class _Job:
+    model_folder: Path
+    version: int  # pinned, as training may add one while the workers start
+    checksum: str  # tells a worker's cached model from one that has replaced it
+    rate: float | None
+    explain: bool
+
+
+@lru_cache(maxsize=1)
+def _worker_model(job: _Job) -> Model:
+    return Model.load(job.model_folder, job.version, device="cpu", threads=1)
+
+
+def _score_on_worker(files: pa.Table, job: _Job) -> Iterator[pa.Table]:
+    """Batches travel pickled, so that Ray changes no types and a fault keeps its place in line."""
+    for path in files["path"].to_pylist():
+        for result in _batches_or_fault(Path(path), job):
+            yield pa.table({"result": [pickle.dumps(result)]})
+
+
+def _batches_or_fault(path: Path, job: _Job) -> Iterator[pd.DataFrame | FlowgaugeError]:
+    try:
+        yield from score_file(_worker_model(job), path, job.rate, job.explain)
+    except NoRowsError:
+        pass  # partitioned writers leave empty parts
+    except FlowgaugeError as error:
+        yield error if str(path) in str(error) else InputError(f"{path}: {error}")
+
+
+def _scores(files: list[Path], job: _Job) -> Iterator[pd.DataFrame]:
+    import ray.data
+
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    paths = ray.data.from_arrow([pa.table({"path": [str(path)]}) for path in files])
+    paths.context.execution_options.preserve_order = True
+    paths.context.enable_progress_bars = False
+    results = paths.map_batches(partial(_score_on_worker, job=job), batch_size=None, batch_format="pyarrow")
+    has_rows = False
+    try:
+        for row in results.iter_rows():
+            result = pickle.loads(row["result"])
+            if isinstance(result, FlowgaugeError):
+                raise result
+            has_rows = True
+            yield result
+    except ray.exceptions.RayError as error:
+        raise FlowgaugeError(f"Ray could not finish: {str(error).strip().splitlines()[-1]}") from error
+    if not has_rows:
+        raise InputError("none of the Parquet files has a data row")

@@ -1,0 +1,82 @@
+"""How well a model tells labelled anomalies from normal rows."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from flowgauge.models.errors import InputError
+from flowgauge.models.model import Model
+from flowgauge.models.table.cells import as_text
+from flowgauge.models.table.schema import match_name
+from flowgauge.training.offline.knn_baseline import KnnBaseline
+from flowgauge.training.offline.score import read_rows
+
+LABELS = {
+    **dict.fromkeys(("0", "false", "no", "normal", "inlier"), False),
+    **dict.fromkeys(("1", "true", "yes", "anomaly", "outlier", "ood"), True),
+}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    labels: np.ndarray  # True for an anomaly
+    scores: np.ndarray
+    figures: dict[str, float]
+    knn_scores: np.ndarray | None = None
+
+
+def evaluate_file(model: Model, data: Path, label: str, train: Path | None = None) -> Evaluation:
+    """With `train`, the file of training rows, kNN is measured too."""
+    knn = None
+    if train is not None:
+        if model.schema.kind != "table":
+            raise InputError("--train compares with kNN on a table, but this model scores images")
+        knn = KnnBaseline(model.schema.columns, (rows for _, rows in read_rows(model, train)))
+    label_parts, score_parts, knn_parts = [], [], []
+    for frame, rows in read_rows(model, data):
+        if model.schema.kind == "image" and (label != "folder" or "folder" not in frame):
+            raise InputError(
+                "images take their labels from folders named normal and anomaly; "
+                "give the folder that holds those two, and --label folder"
+            )
+        column = match_name(label, list(frame.columns))
+        if str(column) in model.schema.names:
+            raise InputError(f"the model was trained on the label; train again with --ignore {column}")
+        label_parts.append(_read_labels(frame[column]))
+        score_parts.append(model.evaluate(rows)[1])
+        if knn is not None:
+            knn_parts.append(knn.score(rows))
+    labels, scores = np.concatenate(label_parts), np.concatenate(score_parts)
+    if labels.all() or not labels.any():
+        raise InputError(f"column {label!r} must mark both normal rows (0) and anomalies (1)")
+    flagged = model.calibration.p_values(scores) <= model.calibration.false_alarm_rate
+    figures = {
+        "rows": len(labels),
+        "anomalies": int(labels.sum()),
+        "auroc": float(roc_auc_score(labels, scores)),
+        "auprc": float(average_precision_score(labels, scores)),
+        "detection_rate": float(flagged[labels].mean()),
+        "false_alarm_rate": float(flagged[~labels].mean()),
+        "promised_false_alarm_rate": model.calibration.false_alarm_rate,
+    }
+    if knn is None:
+        return Evaluation(labels, scores, figures)
+    knn_scores = np.concatenate(knn_parts)
+    figures["knn_auroc"] = float(roc_auc_score(labels, knn_scores))
+    figures["knn_auprc"] = float(average_precision_score(labels, knn_scores))
+    return Evaluation(labels, scores, figures, knn_scores)
+
+
+def _read_labels(series: pd.Series) -> np.ndarray:
+    codes, distinct = series.factorize(use_na_sentinel=False)
+    meanings = [LABELS.get((as_text(value) or "").casefold()) for value in distinct]
+    if None in meanings:
+        row = int(np.argmax(codes == meanings.index(None)))
+        raise InputError(
+            f"row {series.index[row] + 1}, column {series.name!r}: '{series.iloc[row]!s:.60}' "
+            "is not a label; use 1 for an anomaly and 0 for a normal row"
+        )
+    return np.array(meanings, dtype=bool)[codes]

@@ -1,0 +1,34 @@
+"""Write samples to a file, a batch at a time."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from flowgauge.models.errors import InputError
+from flowgauge.models.model import Model
+from flowgauge.training.files import write_csv
+from flowgauge.training.image.files import write_images
+from flowgauge.training.offline.score import CELLS_PER_BATCH
+
+
+def write_samples(
+    model: Model, out: Path, n: int, seed: int | None, temperature: float, context: dict[str, str]
+) -> None:
+    batches = _draw(model, n, seed, temperature, pd.DataFrame([context]) if context else None)
+    if model.schema.kind == "image":
+        write_images(out, batches, n)
+    else:
+        write_csv(out, map(model.schema.to_frame, batches))
+
+
+def _draw(
+    model: Model, n: int, seed: int | None, temperature: float, context: pd.DataFrame | None
+) -> Iterator[np.ndarray]:
+    if seed is not None and seed < 0:
+        raise InputError("the seed must not be negative")
+    random = np.random.default_rng(seed)
+    size = max(1, CELLS_PER_BATCH // model.schema.width)
+    for start in range(0, n, size):
+        yield model.sample(model.noise(min(size, n - start), random, temperature, context))[0]

@@ -1,0 +1,1 @@
+"""Gradient descent for any flow: the loop, the optimizer, checkpoints and several processes."""
