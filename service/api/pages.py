@@ -27,11 +27,12 @@ def fixed_page(reply: Reply) -> Route:
 
 def explorer_routes() -> dict[str, Route]:
     """A route for each file, so that no request names a path on disk."""
-    routes = {}
-    for file in (Path(__file__).parents[1] / "explorer").glob("*"):
+    folder, routes = Path(__file__).parents[1] / "explorer", {}
+    for file in folder.rglob("*"):
         if file.suffix in _TYPES:
-            page = fixed_page(
-                Reply(file.read_bytes(), _TYPES[file.suffix] + b"; charset=utf-8", 200, _HEADERS)
-            )
-            routes["/explorer" if file.name == "index.html" else f"/explorer/{file.name}"] = page
+            reply = Reply(file.read_bytes(), _TYPES[file.suffix] + b"; charset=utf-8", 200, _HEADERS)
+            routes[f"/explorer/{file.relative_to(folder).as_posix()}"] = fixed_page(reply)
+    routes["/explorer"] = routes.pop("/explorer/index.html")
+    # The page's links are relative, so that it works under a proxy's prefix; from /explorer/ they would miss.
+    routes["/explorer/"] = fixed_page(Reply(b"", b"text/plain", 308, ((b"location", b"../explorer"),)))
     return routes
