@@ -11,3 +11,9 @@ class InputError(FlowgaugeError, ValueError):
 
 class ModelError(FlowgaugeError):
     """A model folder is absent, damaged or could not be written."""
+
+
+def one_line(error: BaseException, last: bool = False) -> str:
+    """The first line of an error's message, or the last, where tracebacks put the cause; else its type."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return lines[-1 if last else 0].strip()

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from flowgauge.models import store
-from flowgauge.models.errors import FlowgaugeError
+from flowgauge.models.errors import FlowgaugeError, one_line
 
 _ENTRY = '''"""Serves the model that lies beside this file."""
 
@@ -53,7 +53,7 @@ def bundle(model: Path) -> str:
                 python={"packages": _requirements(manifest), "lock_packages": False},
             )
         except (bentoml.exceptions.BentoMLException, OSError) as error:
-            raise FlowgaugeError(f"the bento could not be built: {str(error).splitlines()[0]}") from error
+            raise FlowgaugeError(f"the bento could not be built: {one_line(error)}") from error
         finally:
             os.environ.clear()
             os.environ.update(before)  # building imports the entry file

@@ -15,6 +15,7 @@ from torch import nn
 from flowgauge.models.engines import torchscript
 from flowgauge.models.engines.cuda_graphs import CudaGraphEngine
 from flowgauge.models.engines.onnx_runtime import OnnxEngine
+from flowgauge.models.errors import one_line
 
 Run = Callable[[Any], list[np.ndarray]]
 TOLERANCE = 1e-4
@@ -125,6 +126,6 @@ def _checked(
             return Engine(name, run)
         problem = "its results differ"
     except Exception as error:  # each runtime has its own exception types, with no common base
-        problem = str(error).strip().splitlines()[-1]
+        problem = one_line(error, last=True)
     logger.warning("%s is not used for %s, because it failed its check: %s", name, method, problem)
     return None

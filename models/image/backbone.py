@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from flowgauge.models.errors import InputError
+from flowgauge.models.errors import InputError, one_line
 from flowgauge.models.image.extra import require
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
@@ -87,9 +87,7 @@ def load_backbone(name: str, side: int | None = None) -> Backbone:
         scaling = IMAGENET | (json.loads(Path(settings).read_bytes()) if settings else {})
     except Exception as error:  # the hub, the file formats and each model have their own types
         source = "the folder" if Path(name).is_dir() else "Hugging Face, and is not a folder"
-        raise InputError(
-            f"the backbone {name!r} cannot be loaded from {source}: {_first_line(error)}"
-        ) from None
+        raise InputError(f"the backbone {name!r} cannot be loaded from {source}: {one_line(error)}") from None
     finally:
         transformers.logging.set_verbosity(verbosity)
     # Of an image and text model, the image half.
@@ -106,11 +104,7 @@ def load_backbone(name: str, side: int | None = None) -> Backbone:
         try:
             backbone(torch.zeros(1, 8, 8, 3, dtype=torch.uint8))
         except Exception as error:
-            problem = f"{choice} x {choice} pixels: {_first_line(error)}"
+            problem = f"{choice} x {choice} pixels: {one_line(error)}"
         else:
             return backbone
     raise InputError(f"the backbone {name!r} cannot embed an image of {problem}")
-
-
-def _first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0]
