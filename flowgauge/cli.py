@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from flowgauge.models.errors import FlowgaugeError, InputError
 from flowgauge.models.families import NAMES
+from flowgauge.models.kinds import KINDS
 from flowgauge.training.options import TYPES, Options
 
 app = typer.Typer(
@@ -33,6 +34,7 @@ STANDARD_OUTPUT = Path("/dev/stdout")
 def train(
     data: Data,
     out: Annotated[Path, Option(metavar="MODEL", help="The model folder that gets a new version.")],
+    kind: Annotated[str | None, Option(help=f"{', '.join(KINDS)}. [default: inferred]")] = None,
     arch: Annotated[str, Option(help=f"auto, {', '.join(NAMES)}.")] = "auto",
     layers: Annotated[int | None, Option(help="How many transforms.")] = None,
     hidden: Annotated[int | None, Option(help="Units in each of a transform's two hidden layers.")] = None,
@@ -53,6 +55,7 @@ def train(
 ) -> None:
     """Train and calibrate a model on normal data."""
     options = Options(
+        kind=kind,
         arch=arch,
         layers=layers,
         hidden=hidden,
@@ -146,7 +149,7 @@ def evaluate(
     model = Model.load(folder, device=device)
     evaluation = evaluate_file(model, data, label, train)
     if report is not None:
-        write_evaluation_report(report, evaluation, model.label, data)
+        write_evaluation_report(report, evaluation, model, data)
     print(json.dumps(evaluation.figures) if as_json else display.evaluation_text(evaluation.figures))
 
 
@@ -213,7 +216,7 @@ def info(folder: Folder, as_json: Json = False) -> None:
 
 @app.command()
 def rollback(folder: Folder) -> None:
-    """Go back to the previous version. A running service follows."""
+    """Go back to the version that was current before. A running service follows."""
     from flowgauge.models import store
 
     print(f"{folder} is now at version {store.rollback(folder)}")

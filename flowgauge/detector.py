@@ -7,24 +7,21 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils import Tags, check_random_state
 
 from flowgauge.models import store
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
+from flowgauge.models.schema import Reasons
 from flowgauge.models.table.scoring.likelihood import SATURATED_PENALTY
-from flowgauge.training.export import Artifact, export
-from flowgauge.training.image.files import holds_images, open_images
-from flowgauge.training.image.train import train_images
-from flowgauge.training.job import train_file
+from flowgauge.training.export import Artifact, export, save
+from flowgauge.training.job import train
 from flowgauge.training.offline.drift import measure_drift
 from flowgauge.training.offline.score import read_rows
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
-from flowgauge.training.table.train import train_table
 
 PathLike = str | os.PathLike[str]
 
@@ -43,6 +40,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         false_alarm_rate: float | str = "auto",
         random_state: int | np.random.RandomState | None = None,
         *,
+        kind: str | None = None,
         layers: int | None = None,
         hidden: int | None = None,
         transform_type: str | None = None,
@@ -58,6 +56,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         self.arch = arch
         self.false_alarm_rate = false_alarm_rate
         self.random_state = random_state
+        self.kind = kind
         self.layers = layers
         self.hidden = hidden
         self.transform_type = transform_type
@@ -72,14 +71,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train and calibrate on normal rows. `y` is not used."""
-        options = self._options()
-        if isinstance(X, str | os.PathLike):
-            model = train_file(Path(X), options)
-        elif holds_images(X):
-            model = train_images(X, options)
-        else:
-            model = train_table(pd.DataFrame(_as_table(X), copy=False), options)
-        return self._adopt(model, None)
+        return self._adopt(train(Path(X) if _is_path(X) else X, self._options()), None)
 
     def _options(self) -> Options:
         rate, seed = self.false_alarm_rate, self.random_state
@@ -88,6 +80,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         if seed is None:
             seed = 0 if distributed.world_size() > 1 else int(np.random.default_rng().integers(2**31))
         return Options(
+            kind=self.kind,
             arch=self.arch,
             layers=self.layers,
             hidden=self.hidden,
@@ -122,30 +115,13 @@ class FlowDetector(OutlierMixin, BaseEstimator):
             raise NotFittedError("this FlowDetector is not fitted yet: call fit, or flowgauge.load") from None
 
     def _rows(self, X: Any, latent: bool = False) -> np.ndarray:
-        schema = self._model.schema
-        if schema.kind == "image":
-            return (
-                schema.from_array(X, latent) if latent else np.concatenate([*open_images(X).batches(schema)])
-            )
-        if type(X) is np.ndarray and X.ndim == 2 and X.shape[1] == schema.width and X.dtype.kind == "f":
-            return schema.from_array(X, latent)
-        if isinstance(X, str | os.PathLike):
+        if _is_path(X):
             return np.concatenate([rows for _, rows in read_rows(self._model, Path(X))])
-        if isinstance(X, list) and X and isinstance(X[0], dict):
-            return schema.from_json(X, latent)
-        table = _as_table(X)
-        if isinstance(table, pd.DataFrame):
-            return schema.from_frame(table, latent=latent)
-        if table.shape[1] not in (schema.width, self.n_features_in_):
-            raise InputError(
-                f"X has {table.shape[1]} features, but FlowDetector is expecting {self.n_features_in_} "
-                "features as input"
-            )
-        return schema.from_array(table, latent)
+        return self._model.schema.from_python(X, latent)
 
     def _evaluate(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         model = self._model
-        if model.schema.kind == "image" or not model.schema.takes_as_it_is(X):
+        if not model.schema.takes_as_it_is(X):
             return model.evaluate(self._rows(X))
         # Searching a large matrix for infinity would keep a GPU waiting, and the scores give one away.
         log_prob, score = model.evaluate(X)
@@ -173,9 +149,16 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         """The share of normal rows that are at least this unusual."""
         return self._model.calibration.p_values(-self.score_samples(X))
 
-    def explain(self, X: Any, top: int = 3) -> list[list[dict[str, Any]]]:
+    def explain(self, X: Any, top: int = 3) -> list[Reasons]:
         """For each row, `top` reasons, each with its column, value, expected value and contribution."""
-        return self._model.explain(self._rows(X), top)
+        model = self._model
+        explanations: list[Reasons] = []
+        for source, rows in read_rows(model, Path(X)) if _is_path(X) else [(X, self._rows(X))]:
+            found = model.explain(rows, top)
+            for reasons, sent in zip(found, model.schema.as_sent(source, range(len(rows))), strict=True):
+                model.schema.quote(reasons, sent)
+            explanations += found
+        return explanations
 
     def drift(self, X: Any, false_alarm_rate: float = 0.01) -> dict[str, Any]:
         """Whether the rows as a whole have shifted, and in which columns."""
@@ -207,8 +190,14 @@ class FlowDetector(OutlierMixin, BaseEstimator):
     def save(self, path: PathLike) -> Path:
         """Add this model to the folder as its newest version, and return the folder."""
         model = self._model
+        rate = model.calibration.false_alarm_rate
+        if (self.false_alarm_rate_, self.offset_) != (rate, -model.calibration.threshold(rate)):
+            raise InputError(
+                "offset_ or false_alarm_rate_ was changed, but a saved model takes its threshold from its "
+                "calibration; fit with the false_alarm_rate that you want, or give that rate when scoring"
+            )
         if distributed.rank() == 0:
-            (self._artifact or export(model)).save(Path(path))
+            save(model, self._artifact or export(model), Path(path))
         return Path(path)
 
     def __sklearn_tags__(self) -> Tags:
@@ -224,18 +213,9 @@ def load(path: PathLike, version: int | None = None, device: str = "auto") -> Fl
     version = store.current_version(folder) if version is None else version
     manifest, files = store.read(folder, version)
     model = Model.from_files(folder, version, manifest, files, device)
-    if (report := store.version_path(folder, version) / store.REPORT).is_file():
-        files[store.REPORT] = report.read_bytes()
     detector = FlowDetector(false_alarm_rate=model.calibration.false_alarm_rate, device=device)
     return detector.set_params(**manifest["training"]["parameters"])._adopt(model, Artifact(manifest, files))
 
 
-def _as_table(X: Any) -> pd.DataFrame | np.ndarray:
-    if isinstance(X, pd.DataFrame):
-        return X
-    if isinstance(X, list) and X and isinstance(X[0], dict):
-        return pd.DataFrame(X)
-    try:
-        return check_array(X, dtype=object if isinstance(X, list) else None, ensure_all_finite=False)
-    except ValueError as error:
-        raise InputError(str(error)) from None
+def _is_path(X: Any) -> bool:
+    return isinstance(X, str | os.PathLike)

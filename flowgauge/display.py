@@ -1,5 +1,6 @@
 """What the command line prints. Users' text goes out as text, never as markup or control codes."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,8 @@ from rich.console import Console
 from rich.table import Table
 
 from flowgauge.models import store
+from flowgauge.models.kinds import load_schema
+from flowgauge.models.manifest import holds_training_rows
 from flowgauge.models.table.column import Column
 
 COLUMNS_SHOWN = 100
@@ -15,13 +18,14 @@ COLUMNS_SHOWN = 100
 def show_model(folder: Path, version: int) -> None:
     manifest = store.verify(folder, version)
     console = Console(markup=False, highlight=False, emoji=False, width=max(Console().width, 120))
-    columns = [Column(**entry) for entry in manifest["schema"].get("columns", [])]
-    if columns:
-        console.print(_column_table(columns, manifest["training"]["ignored"]), "")
+    schema = load_schema(manifest["schema"])
+    if schema.columns:
+        console.print(_column_table(schema.columns, manifest["training"]["ignored"]), "")
     architecture, calibration = manifest["density"]["architecture"], manifest["calibration"]
     path = store.version_path(folder, version)
     lines = {
         "model": f"{folder.resolve().name}:{version} in {path}",
+        "kind": schema.kind,
         "versions": ", ".join(map(str, store.versions(folder))),
         "trained": f"{manifest['created']} on {manifest['training']['rows']} rows",
         "flow": "{name}, {layers} layers, {hidden} hidden units".format_map(architecture),
@@ -30,18 +34,15 @@ def show_model(folder: Path, version: int) -> None:
         "false-alarm rate": f"{calibration['false_alarm_rate']:.3g}, "
         f"calibrated on {calibration['rows']} {calibration['method']} rows",
     }
-    if backbone := manifest.get("backbone"):
-        schema, density = manifest["schema"], manifest["density"]
-        lines["images"] = "{1} x {0}, ".format(*schema["size"]) + ("grey" if schema["grey"] else "colour")
-        lines["backbone"] = "{name} at {side} x {side}, {features} features".format_map(backbone)
-        if "bits_per_dimension" in density:
-            lines["bits per dimension"] = f"{density['bits_per_dimension']:.3f} on validation images"
+    lines |= schema.facts(manifest)
+    if holds_training_rows(manifest):
+        lines["privacy"] = f"The model holds training {schema.unit}s, so guard it as you guard the data."
     if (path / store.REPORT).exists():
         lines["report"] = str(path / store.REPORT)
     print(_aligned(lines))
 
 
-def _column_table(columns: list[Column], ignored: dict[str, str]) -> Table:
+def _column_table(columns: Sequence[Column], ignored: dict[str, str]) -> Table:
     table = Table("column", "read as", box=None, pad_edge=False)
     # In a wide table the plain numbers are the ones to leave out.
     plain = [column.name for column in columns if column.summary() == "number"]

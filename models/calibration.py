@@ -1,15 +1,25 @@
 """Conformal p-values: how a score ranks among those of normal rows that the model never saw."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from flowgauge.models.errors import InputError
+from flowgauge.models.manifest import CalibrationEntry
 
 DEFAULT_RATE = 0.01
 ROUNDING = 2e-5
 WORTH_SORTING = 128  # from this many scores, searching for them in order is quicker, up to three times
+
+
+class Verdicts(NamedTuple):
+    """The four outputs, each with one entry for each row."""
+
+    log_prob: np.ndarray
+    score: np.ndarray
+    p_value: np.ndarray
+    is_ood: np.ndarray
 
 
 def rows_needed(rate: float) -> int:
@@ -51,16 +61,24 @@ class Calibration:
         p_values[order] = self._p_values[self.scores.searchsorted(scores[order])]
         return p_values
 
+    def is_ood(self, p_values: np.ndarray, rate: float | None = None) -> np.ndarray:
+        """The verdicts at `rate`, or at the model's own."""
+        if rate is None:
+            return p_values <= self.false_alarm_rate
+        self.check_rate(rate)
+        return p_values <= rate
+
     def threshold(self, rate: float) -> float:
         """The highest score that is not flagged at `rate`."""
-        return float(self.scores[np.count_nonzero(self._p_values > rate) - 1])
+        return float(self.scores[np.count_nonzero(~self.is_ood(self._p_values, rate)) - 1])
 
     def describe(self) -> dict[str, Any]:
         return {"method": self.method, "rows": self.size, "false_alarm_rate": self.false_alarm_rate}
 
-    def to_manifest(self) -> dict[str, Any]:
-        return self.describe() | {"scores": self.scores.tolist()}
+    def to_manifest(self) -> CalibrationEntry:
+        rate, scores = self.false_alarm_rate, self.scores.tolist()
+        return CalibrationEntry(method=self.method, rows=self.size, false_alarm_rate=rate, scores=scores)
 
     @classmethod
-    def from_manifest(cls, entry: dict[str, Any]) -> "Calibration":
+    def from_manifest(cls, entry: CalibrationEntry) -> "Calibration":
         return cls(np.array(entry["scores"], dtype=np.float64), entry["false_alarm_rate"], entry["method"])

@@ -1,7 +1,8 @@
 """A normalizing flow: layers that take rows to a standard normal."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -71,7 +72,7 @@ class Flow(Layer):
         """Settle what training leaves open, on validation rows, and return facts for the manifest."""
         return {}
 
-    def restore(self, facts: dict[str, float]) -> None:
+    def restore(self, facts: Mapping[str, Any]) -> None:
         """Take back what `finish` settled."""
 
 

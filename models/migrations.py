@@ -1,11 +1,30 @@
 """Brings what an earlier release saved to today's form. Files on disk are never changed."""
 
+import copy
 from typing import TYPE_CHECKING
+
+from flowgauge.models.manifest import Manifest
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+FORMAT_VERSION = 2
+
 _RENAMED_WEIGHTS = {"scales.tamed_": "scales.arcsinh_", "scorer.pardon.": "scorer.sparse_columns."}
+
+
+def upgrade_manifest(manifest: Manifest) -> Manifest:
+    if manifest.get("format_version") == 1:
+        manifest = copy.deepcopy(manifest)
+        _from_format_1(manifest)
+        manifest["format_version"] = 2
+    return manifest
+
+
+def _from_format_1(manifest: Manifest) -> None:
+    table = manifest["embedding"]["schema"] if "embedding" in manifest else manifest["schema"]
+    for column in table["columns"]:
+        del column["rare"]  # the names of pooled categories, many of them held by a single training row
 
 
 def upgrade_weights(weights: "dict[str, Tensor]") -> "dict[str, Tensor]":

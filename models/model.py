@@ -1,7 +1,6 @@
 """A trained model, ready to answer: the one object behind the Python API, the CLI and the service."""
 
 import threading
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +9,16 @@ import torch
 from torch import nn
 
 from flowgauge.models import store
-from flowgauge.models.calibration import Calibration
+from flowgauge.models.calibration import Calibration, Verdicts
 from flowgauge.models.engines import onnx_runtime, torchscript
 from flowgauge.models.engines.choice import Engine, fastest_engine, torch_engine
 from flowgauge.models.engines.devices import choose_device, usable_cores, use_exact_convolutions
-from flowgauge.models.errors import InputError, ModelError
-from flowgauge.models.table.explain import explain_rows
-from flowgauge.models.table.schema import TableSchema
+from flowgauge.models.errors import InputError, ModelError, one_line
+from flowgauge.models.kinds import load_schema
+from flowgauge.models.manifest import Manifest
+from flowgauge.models.permissions import ANYBODY, Readers
+from flowgauge.models.schema import Reasons
 
-# Imported on demand, since a kind may need an extra.
-SCHEMAS = {
-    "table": "flowgauge.models.table.schema:TableSchema",
-    "image": "flowgauge.models.image.schema:ImageSchema",
-}
 EXAMPLE_ROWS = 32
 SEARCH_ROWS = 256  # compared with the stored rows at a time, so that their distances stay in the cache
 TORCH_NOISE_ROWS = 128  # from here torch draws faster than numpy, and a GPU faster than its host
@@ -36,32 +32,35 @@ class Model:
     """Methods take and give numpy arrays in the schema's form, and any thread may call them.
 
     `module` is the plain torch module after training, and TorchScript after loading. `graphs` holds its ONNX
-    forms: None for a method that has none, and no entry for one not converted yet.
+    forms: None for a method that has none, and no entry for one not converted yet. `readers` may read the
+    training data, and so the model once it is saved.
     """
 
     def __init__(
         self,
         module: nn.Module,
-        manifest: dict[str, Any],
+        manifest: Manifest,
         graphs: dict[str, bytes | None] | None = None,
         device: str = "auto",
         threads: int | None = None,
         name: str = "model",
         version: int = 0,
+        readers: Readers = ANYBODY,
     ) -> None:
         self.device = choose_device(device)
         self._may_use_cpu = str(device).startswith("auto")
         self.module = module.to(self.device).eval()
         self.manifest = manifest
         self.name, self.version, self.label = name, version, f"{name}:{version}"
-        location, class_name = SCHEMAS[manifest["schema"]["kind"]].split(":")
-        self.schema = getattr(import_module(location), class_name).from_manifest(manifest["schema"])
+        self.identity = store.Identity(version, manifest.get("manifest_checksum", ""))
+        self.readers = readers
+        self.schema = load_schema(manifest["schema"])
+        self.context = self.schema.context()
         self.calibration = Calibration.from_manifest(manifest["calibration"])
-        if self.schema.kind == "image":
-            use_exact_convolutions(self.device)
+        use_exact_convolutions(self.device)
         self.can_sample = manifest["density"]["noise_width"] > 0
-        # Among an image's many pixels, another engine's rounding tips too many to pass its check.
-        samples_fast = self.can_sample and self.schema.kind == "table"
+        # Among a costly row's many values, another engine's rounding tips too many to pass its check.
+        samples_fast = self.can_sample and not self.schema.is_costly
         self.fast_methods = ("evaluate", "sample") if samples_fast else ("evaluate",)
         self._graphs = dict(graphs or {})
         self._threads = threads or usable_cores()
@@ -72,8 +71,6 @@ class Model:
             device.type: torch.Generator(device).manual_seed(int(self._random.integers(2**62)))
             for device in (torch.device("cpu"), self.device)
         }
-        given = [column for column in getattr(self.schema, "columns", []) if column.context]
-        self.context = TableSchema(given, [column.name for column in given], named=True) if given else None
 
     @classmethod
     def load(
@@ -88,7 +85,7 @@ class Model:
         cls,
         folder: Path,
         version: int,
-        manifest: dict[str, Any],
+        manifest: Manifest,
         files: dict[str, bytes],
         device: str = "auto",
         threads: int | None = None,
@@ -96,16 +93,18 @@ class Model:
         try:
             module = torchscript.load(files[store.SCRIPT], choose_device(device))
         except RuntimeError as error:
-            reason = str(error).strip().splitlines()[0]
+            reason = one_line(error)
             raise ModelError(f"torch cannot load {store.version_path(folder, version)}: {reason}") from None
         torch.set_num_threads(min(torch.get_num_threads(), threads or usable_cores()))
         graphs = {method: files.get(graph_file(method)) for method in ("evaluate", "sample")}
-        return cls(module, manifest, graphs, device, threads, folder.resolve().name, version)
+        readers = Readers.of(store.version_path(folder, version))
+        return cls(module, manifest, graphs, device, threads, folder.resolve().name, version, readers)
 
     def __reduce__(self) -> tuple[Any, ...]:
         module = torchscript.dump(self.module) if torchscript.is_script(self.module) else self.module
         device = "auto" if self.device.type == "cuda" else "cpu"
-        return _unpickle, (module, self.manifest, self._graphs, device, None, self.name, self.version)
+        arguments = self.manifest, self._graphs, device, None, self.name, self.version, self.readers
+        return _unpickle, (module, *arguments)
 
     def example(self, method: str) -> np.ndarray:
         """Made-up input for a method."""
@@ -139,7 +138,7 @@ class Model:
         graph = None
         if self.device.type == "cpu":
             graph = self.graph(method)
-        elif self._may_use_cpu and self.schema.kind == "table":  # even one image is work enough for a GPU
+        elif self._may_use_cpu and not self.schema.is_costly:
             graph = self._graphs.get(method)
         example = self.example(method)
         return fastest_engine(self.module, method, example, graph, self.device, chunk_rows, self._threads)
@@ -158,6 +157,12 @@ class Model:
             return np.empty(0), np.empty(0)
         log_prob, score = self.engine("evaluate").run(rows)
         return log_prob, score
+
+    def judge(self, rows: np.ndarray, rate: float | None = None) -> Verdicts:
+        """The four outputs, at the false-alarm rate `rate` or the model's own."""
+        log_prob, score = self.evaluate(rows)
+        p_value = self.calibration.p_values(score)
+        return Verdicts(log_prob, score, p_value, self.calibration.is_ood(p_value, rate))
 
     def noise(
         self,
@@ -183,7 +188,7 @@ class Model:
         if isinstance(context, dict | list):
             given = self.context.from_json([context] if isinstance(context, dict) else context)
         else:
-            given = self.context.from_frame(context)
+            given = self.context.from_python(context)
         if len(given) not in (1, n):
             raise InputError(f"the context has {len(given)} rows, but must have 1 or n = {n}")
         return np.hstack([noise, np.broadcast_to(given, (n, self.context.width))])
@@ -232,19 +237,19 @@ class Model:
             raise InputError(f"this model cannot {method}")
         return self.engine(method).run(rows) if len(rows) else [rows]
 
-    def explain(self, rows: np.ndarray, top: int = 3) -> list[list[dict[str, Any]]]:
-        """For each row, the `top` columns that make it most unusual."""
-        if not isinstance(self.schema, TableSchema):
-            raise InputError("only models of tables can explain a row")
+    def explain(self, rows: np.ndarray, top: int = 3) -> list[Reasons]:
+        """For each row, the `top` reasons why it is unusual."""
         if top < 1:
             raise InputError("top must be at least 1")
-        return explain_rows(self.schema, self.evaluate, rows, top)
+        return self.schema.explain(self.evaluate, rows, top)
 
     def describe(self) -> dict[str, Any]:
         return {
             "name": self.name,
             "version": self.version,
             "model": self.label,
+            "checksum": self.identity.checksum,
+            "created": self.manifest.get("created"),
             "device": str(self.device),
             "engines": {method: engine.name for method, engine in self._engines.items()},
             "cpu_rows": {

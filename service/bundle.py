@@ -11,6 +11,8 @@ from packaging.requirements import Requirement
 
 from flowgauge.models import store
 from flowgauge.models.errors import FlowgaugeError, one_line
+from flowgauge.models.kinds import load_schema
+from flowgauge.models.manifest import Manifest
 
 _ENTRY = '''"""Serves the model that lies beside this file."""
 
@@ -78,10 +80,10 @@ def _copy_version(model: Path, version: int, target: Path) -> None:
     store.verify(target)
 
 
-def _requirements(manifest: dict) -> list[str]:
+def _requirements(manifest: Manifest) -> list[str]:
     """flowgauge's dependencies, pinned to the versions installed here."""
     requirements = [Requirement(line) for line in metadata.requires("flowgauge") or ()]
     names = [r.name for r in requirements if r.marker is None or r.marker.evaluate({"extra": ""})]
-    names += ["pillow"] if manifest["schema"]["kind"] == "image" else []
+    names += load_schema(manifest["schema"]).requires
     # A local version, as in 2.13.0+cpu, names a build that the public index does not have.
     return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in names if name != "bentoml"]

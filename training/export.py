@@ -1,10 +1,9 @@
 """Turn a trained model into the files of a version, and refuse unless they give the same answers."""
 
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -13,19 +12,26 @@ from flowgauge.models import store
 from flowgauge.models.engines import torchscript
 from flowgauge.models.engines.choice import agree, torch_engine
 from flowgauge.models.errors import ModelError
+from flowgauge.models.manifest import Manifest
 from flowgauge.models.model import Model, graph_file
 from flowgauge.training.report.training import training_report
 
 LIBRARIES = ("flowgauge", "torch", "numpy", "onnxruntime")
 
 
-@dataclass(frozen=True)
-class Artifact:
-    manifest: dict[str, Any]
+class Artifact(NamedTuple):
+    manifest: Manifest
     files: dict[str, bytes]
 
-    def save(self, folder: Path) -> int:
-        return store.add_version(folder, self.manifest, self.files)
+
+def save(model: Model, artifact: Artifact, folder: Path) -> int:
+    """Add the model's artifact to the folder with a report, and return the new version's number."""
+
+    def report(number: int) -> bytes:
+        label = f"{folder.resolve().name}:{number}"
+        return training_report(model, label, artifact.manifest["created"]).encode()
+
+    return store.add_version(folder, *artifact, report, model.readers)
 
 
 def export(model: Model) -> Artifact:
@@ -36,9 +42,8 @@ def export(model: Model) -> Artifact:
     for method in model.fast_methods:
         if (graph := model.graph(method)) is not None:
             files[graph_file(method)] = graph
-    files[store.REPORT] = training_report(model).encode()
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    return Artifact({"created": created, "libraries": _library_versions()} | model.manifest, files)
+    return Artifact({"created": created, "libraries": _library_versions(), **model.manifest}, files)
 
 
 def check_export(model: Model, script: bytes) -> None:

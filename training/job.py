@@ -4,26 +4,30 @@ import os
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from flowgauge.models.errors import ModelError
 from flowgauge.models.model import Model
-from flowgauge.training.export import export
-from flowgauge.training.files import read_table
-from flowgauge.training.image.files import holds_images
-from flowgauge.training.image.train import train_images
-from flowgauge.training.offline.score import FILE_KINDS
+from flowgauge.models.permissions import Readers
+from flowgauge.training.export import export, save
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
-from flowgauge.training.table.train import train_table
+from flowgauge.training.pipeline import pipeline_for
+from flowgauge.training.split import split_rows
 
 CHECKPOINTS = ".checkpoints"
 
 
-def train_file(data: Path, options: Options) -> Model:
-    if holds_images(data):
-        return train_images(data, options)
-    kinds = {name: FILE_KINDS[kind] for name, kind in options.types.items()}
-    return train_table(read_table(data, kinds | dict.fromkeys(options.ignore, "text")), options)
+def train(data: Any, options: Options) -> Model:
+    """A calibrated model of `data`, which is a path or is in memory."""
+    pipeline = pipeline_for(data, options)
+    examples = pipeline.open(data, options)
+    model = pipeline.train(
+        examples, split_rows(len(examples), options.false_alarm_rate, options.seed), options
+    )
+    if isinstance(data, Path):
+        model.readers = Readers.of(data)
+    return model
 
 
 def run_job(data: Path, folder: Path, options: Options) -> int | None:
@@ -33,10 +37,10 @@ def run_job(data: Path, folder: Path, options: Options) -> int | None:
         raise ModelError(f"{nearest} is a file, but a model needs a folder")
     if not os.access(nearest, os.W_OK):  # better said now than after training
         raise ModelError(f"could not write a model to {folder}: {nearest} is not writable")
-    model = train_file(data, replace(options, checkpoints=folder / CHECKPOINTS))
+    model = train(data, replace(options, checkpoints=folder / CHECKPOINTS))
     if distributed.rank() > 0:
         return None
-    version = export(model).save(folder)
+    version = save(model, export(model), folder)
     with suppress(OSError):  # absent, or in use by another job
         (folder / CHECKPOINTS).rmdir()
     return version

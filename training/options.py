@@ -8,6 +8,7 @@ from typing import Any
 
 from flowgauge.models import families
 from flowgauge.models.errors import InputError
+from flowgauge.models.kinds import KINDS
 
 TYPES = ("number", "category", "boolean", "date", "time_of_day", "weekday")
 LIMITS = {
@@ -23,6 +24,7 @@ LIMITS = {
 class Options:
     """None leaves a choice to the architecture and the size of the data."""
 
+    kind: str | None = None
     arch: str = "auto"
     layers: int | None = None
     hidden: int | None = None
@@ -41,6 +43,8 @@ class Options:
 
     def __post_init__(self) -> None:
         _require_one_of("the architecture", self.arch, ("auto", *families.NAMES))
+        if self.kind is not None:
+            _require_one_of("the kind", self.kind, KINDS)
         if self.transform is not None:
             _require_one_of("the transform", self.transform, ("affine", "spline"))
             if self.arch not in ("maf", "iaf"):
@@ -59,6 +63,7 @@ class Options:
             for name in ("layers", "hidden", "epochs", "image_size")
         }
         return sizes | {
+            "kind": self.kind,
             "arch": self.arch,
             "transform_type": self.transform,
             "ignore": [str(name) for name in self.ignore],

@@ -1,5 +1,8 @@
 """The continuous flow. `layers` is the least number of integration steps."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -38,7 +41,7 @@ class MatchedFlow(Flow):
                 return {"integration_steps": steps, "integration_error": error}
             coarse = fine
 
-    def restore(self, facts: dict[str, float]) -> None:
+    def restore(self, facts: Mapping[str, Any]) -> None:
         self.motion().steps = int(facts["integration_steps"])
 
 

@@ -1,29 +1,29 @@
 """The modules exported for images. Their methods take uint8 images of any size, as `conform` does."""
 
 import copy
-from typing import Any, Final, Self
+from typing import Final, Self
 
 import torch
 from torch import Tensor, nn
 
+from flowgauge.models.encoded import EncodedModule, rebuild_detector
 from flowgauge.models.engines import torchscript
 from flowgauge.models.image.backbone import Embedder, load_backbone
 from flowgauge.models.image.glow import ImageGlow
 from flowgauge.models.image.resizing import conform, to_grey
 from flowgauge.models.image.schema import ImageSchema
 from flowgauge.models.layers.weights import seeded
-from flowgauge.models.migrations import upgrade_weights
+from flowgauge.models.manifest import Manifest
+from flowgauge.models.migrations import upgrade_manifest, upgrade_weights
 from flowgauge.models.table import module as table
 
 
-class ImageModule(nn.Module):
+class ImageModule(EncodedModule):
     """A table model of the backbone's embeddings."""
 
     def __init__(self, size: tuple[int, int], embedder: nn.Module, detector: table.TableModule) -> None:
-        super().__init__()
+        super().__init__(embedder, detector)
         self.size = list(size)
-        self.embedder = embedder
-        self.detector = detector
 
     def __prepare_scriptable__(self) -> Self:
         """TorchScript cannot compile transformers' Python, so it gets a copy that holds a trace of it."""
@@ -37,18 +37,6 @@ class ImageModule(nn.Module):
 
     def embed(self, images: Tensor) -> Tensor:
         return self.embedder(conform(images, self.size))[0]
-
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        return self.evaluate(images)
-
-    def evaluate(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        return self.detector(self.embed(images))
-
-    def log_prob(self, images: Tensor) -> Tensor:
-        return self.detector.log_prob(self.embed(images))
-
-    def score(self, images: Tensor) -> Tensor:
-        return self.detector(self.embed(images))[1]
 
 
 class GlowModule(ImageModule):
@@ -91,14 +79,13 @@ class GlowModule(ImageModule):
         return path
 
 
-def rebuild(manifest: dict[str, Any], weights: dict[str, Tensor]) -> ImageModule:
+def rebuild(manifest: Manifest, weights: dict[str, Tensor]) -> ImageModule:
     """The plain torch module of a saved version, to export again. It loads the backbone for its layout."""
-    weights = upgrade_weights(weights)
+    manifest, weights = upgrade_manifest(manifest), upgrade_weights(weights)
     schema, density = ImageSchema.from_manifest(manifest["schema"]), manifest["density"]
     backbone = load_backbone(manifest["backbone"]["name"], manifest["backbone"]["side"])
     embedder = Embedder(backbone, weights["embedder.centre"], weights["embedder.projection"])
-    state = {key.removeprefix("detector."): weights[key] for key in weights if key.startswith("detector.")}
-    detector = table.rebuild(manifest | manifest["embedding"], state)
+    detector = rebuild_detector(manifest, weights)
     module = ImageModule(schema.size, embedder, detector)
     if density["noise_width"]:
         with seeded(0):

@@ -1,6 +1,8 @@
 """Image files and arrays, to and from uint8 arrays of [height, width, 3]."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,23 @@ from flowgauge.models.image.extra import require
 MAX_PIXELS = 64_000_000
 MAX_SIDE = 65_535
 WEB_FORMATS = ("PNG", "JPEG")
+
+
+@contextmanager
+def naming(image: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{image}: {error}") from None
+
+
+def check_stack(array: np.ndarray) -> None:
+    # One colour image would otherwise pass for many grey ones, each three pixels wide.
+    if array.ndim not in (3, 4) or (array.ndim == 3 and array.shape[2] <= 4):
+        raise InputError(
+            "images must have the shape [n, height, width] or [n, height, width, channels], "
+            f"even if n is 1, but the array has {list(array.shape)}"
+        )
 
 
 def check_size(height: int, width: int) -> None:

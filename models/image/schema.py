@@ -3,17 +3,20 @@
 import base64
 import math
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 
 from flowgauge.models.errors import InputError
 from flowgauge.models.image import pixels
+from flowgauge.models.image.pixels import check_stack, naming
 from flowgauge.models.image.resizing import conform
+from flowgauge.models.image.sources import open_images
+from flowgauge.models.manifest import Manifest
+from flowgauge.models.schema import NPY, Schema
 
 # A few bytes can stand for a large image, and a tiny one grows to the model's size.
 MAX_BYTES_AT_ONCE = 2**28
@@ -22,16 +25,8 @@ MAX_PIXELS_AT_ONCE = 1_000_000_000
 _DATA_URI = re.compile(r"data:[^,]{0,100};base64,", re.IGNORECASE)
 
 
-@contextmanager
-def naming(image: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{image}: {error}") from None
-
-
 @dataclass(frozen=True)
-class ImageSchema:
+class ImageSchema(Schema):
     """Every image is stretched to `size`, which is (height, width).
 
     `grey` says that all training images were. `white` is the top of the range in arrays of floats.
@@ -41,12 +36,12 @@ class ImageSchema:
     grey: bool = False
     white: float = 1.0
 
-    kind: ClassVar[str] = "image"
-    chunk_rows: ClassVar[int] = 4
-    named: ClassVar[bool] = False
-    names: ClassVar[list[str]] = []
-    source_names: ClassVar[list[str]] = []
-    columns: ClassVar[list[Any]] = []
+    kind = "image"
+    unit = "image"
+    media_types = (NPY, "image/png", "image/jpeg")
+    requires = ("pillow",)
+    is_costly = True
+    chunk_rows = 4
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -54,7 +49,7 @@ class ImageSchema:
         return (*self.size, 1 if self.grey else 3)
 
     @property
-    def width(self) -> int:
+    def width(self) -> int:  # type: ignore[override]
         """The numbers in an image, and so in its latent."""
         return math.prod(self.shape)
 
@@ -69,7 +64,7 @@ class ImageSchema:
         return self.to_manifest() | {"formats": pixels.WEB_FORMATS, "max_pixels": pixels.MAX_PIXELS}
 
     def example(self, count: int) -> np.ndarray:
-        """Made-up images for warming and checking engines: soft patches of grey."""
+        """Soft patches of grey."""
         coarse = np.random.default_rng(0).integers(0, 256, (count, 3, 3), dtype=np.uint8)
         return conform(torch.from_numpy(coarse), list(self.size)).contiguous().numpy()
 
@@ -77,18 +72,18 @@ class ImageSchema:
         """One image from `pixels`, at the model's size."""
         return conform(torch.from_numpy(image)[None], list(self.size))[0].numpy()
 
-    def from_bytes(self, content: bytes) -> np.ndarray:
-        with naming("the image in the body"):
-            return np.ascontiguousarray(self.fit_in(pixels.decode(bytes(content)))[None])
+    def parse(self, content: bytes, max_rows: int) -> list[Any]:
+        return [content]
 
-    def from_json(self, inputs: list[Any], latent: bool = False) -> np.ndarray:
-        """Images from base64 texts. With `latent`, the inputs are lists of numbers."""
+    def from_json(self, inputs: list[Any], latent: bool = False, rows_before: int = 0) -> np.ndarray:
+        """Images from files, as bytes or as base64 text. With `latent`, the inputs are lists of numbers."""
         if latent:
             return self._latent(inputs)
         rows, total = self._room_for(len(inputs)), 0
-        for index, text in enumerate(inputs):
-            with naming(f"image {index + 1} (inputs[{index}])"):
-                image = pixels.decode(_from_base64(text))
+        for index, file in enumerate(inputs):
+            at, is_bytes = rows_before + index, isinstance(file, bytes)
+            with naming(f"image {at + 1}" + (" in the body" if is_bytes else f" (inputs[{at}])")):
+                image = pixels.decode(file if is_bytes else _from_base64(file))
                 total += image.shape[0] * image.shape[1]
                 if total > MAX_PIXELS_AT_ONCE:
                     raise InputError(f"it takes the request past the limit of {MAX_PIXELS_AT_ONCE:,} pixels")
@@ -104,6 +99,9 @@ class ImageSchema:
             with naming(f"image {index + 1}"):
                 rows[index] = self.fit_in(pixels.from_array(image, self.white))
         return rows
+
+    def from_python(self, data: Any, latent: bool = False) -> np.ndarray:
+        return self._latent(data) if latent else np.concatenate([*open_images(data).batches(self)])
 
     def _room_for(self, count: int) -> np.ndarray:
         if count > (most := MAX_BYTES_AT_ONCE // (3 * math.prod(self.size))):
@@ -129,17 +127,23 @@ class ImageSchema:
     def to_python(self, rows: np.ndarray, latent: bool = False) -> np.ndarray:
         return np.ascontiguousarray(rows[..., 0]) if self.grey and not latent else rows
 
-    def count_novelties(self, rows: np.ndarray) -> None:
-        """An image has no columns in which to count gaps and unseen values."""
+    def as_sent(self, source: Any, indices: Sequence[int]) -> list[Any]:
+        """At the model's size, since a photograph would fill a log."""
+        if isinstance(source, list):
+            return list(self.to_json(self.from_json([source[index] for index in indices])))
+        return list(self.to_json(self.from_array(source[indices])))
+
+    def facts(self, manifest: Manifest) -> dict[str, str]:
+        facts = {
+            "images": "{1} x {0}, ".format(*self.size) + ("grey" if self.grey else "colour"),
+            "backbone": "{name} at {side} x {side}, {features} features".format_map(manifest["backbone"]),
+        }
+        if bits := manifest["density"].get("bits_per_dimension"):
+            facts["bits per dimension"] = f"{bits:.3f} on validation images"
+        return facts
 
 
-def check_stack(array: np.ndarray) -> None:
-    # One colour image would otherwise pass for many grey ones, each three pixels wide.
-    if array.ndim not in (3, 4) or (array.ndim == 3 and array.shape[2] <= 4):
-        raise InputError(
-            "images must have the shape [n, height, width] or [n, height, width, channels], "
-            f"even if n is 1, but the array has {list(array.shape)}"
-        )
+SCHEMA = ImageSchema
 
 
 def _from_base64(text: object) -> bytes:

@@ -3,7 +3,6 @@
 import math
 import reprlib
 import unicodedata
-import zlib
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +58,7 @@ class CellFormat:
         self.column = column
         self.codes = {name: float(code) for code, name in enumerate(column.categories)}
         self._folded_codes = {fold(name): code for name, code in reversed(self.codes.items())}
+        self._labels = np.array(column.labels(), dtype=object)
 
     def read(self, value: object, numbers_as_text: bool = False) -> float:
         """One cell's number. JSON has real numbers, so only a table may spell them as text."""
@@ -87,16 +87,13 @@ class CellFormat:
         except (TypeError, ValueError):
             raise CellError(value, "is not a number") from None
 
-    def write(self, values: np.ndarray, rows: np.ndarray) -> "np.ndarray":
-        """The cells as Python objects, None for a gap. `rows` picks the rare category shown for "other"."""
+    def write(self, values: np.ndarray) -> np.ndarray:
+        """The cells as Python objects, None for a gap."""
         column = self.column
         gaps = np.isnan(values)
         values = np.where(gaps, 0.0, values)
         if column.kind == "category":
-            codes = values.astype(np.int64).clip(0, len(column.categories))
-            cells = np.array([*column.categories, "(other)"], dtype=object)[codes]
-            for row in np.flatnonzero(codes == len(column.categories)) if column.rare else ():
-                cells[row] = column.rare[zlib.crc32(rows[row].tobytes()) % len(column.rare)]
+            cells = self._labels[values.astype(np.int64).clip(0, len(column.categories))]
         elif column.kind == "boolean":
             cells = (values != 0).astype(object)
         elif column.kind in DATE_KINDS:

@@ -1,12 +1,13 @@
 """What training learned about one column."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
 Kind = Literal["number", "boolean", "category", "date", "time_of_day", "weekday"]
 DATE_KINDS = ("date", "time_of_day", "weekday")
+OTHER = "(other)"  # stands for any category that the model does not know or may not name
 
 
 @dataclass
@@ -25,10 +26,9 @@ class Column:
     missing: bool = False
     continuous: bool = False
 
-    # A category's code is its index. Any other text has the code len(categories); if that is one of the
-    # levels, `rare` holds values that a sample may show for it.
+    # A category's code is its index. Any other text has the code len(categories), which is one of the
+    # levels if the rarest categories were pooled.
     categories: list[str] = field(default_factory=list)
-    rare: list[str] = field(default_factory=list)
 
     # The flow sees (f(t) - mean) / deviation, with t = (x - centre) / scale saturated at +-limit, and
     # f(t) = sign(t) log(1 + |t|) if the column is warped, else t.
@@ -51,6 +51,24 @@ class Column:
     # Quantiles of the numbers, and the fitting rows' `histogram`.
     edges: list[float] = field(default_factory=list)
     counts: list[int] = field(default_factory=list)
+
+    def labels(self) -> list[str]:
+        """The text to show for each category's code. A value of a single training row is never shown."""
+        pairs = zip(self.categories, self.counts[1:], strict=False)
+        return [*(name if count > 1 else OTHER for name, count in pairs), OTHER]
+
+    def public(self) -> "Column":
+        """The column as a client may see it, with the categories that it must not see pooled."""
+        shown = [code for code, count in enumerate(self.counts[1 : 1 + len(self.categories)]) if count > 1]
+        if len(shown) == len(self.categories):
+            return self
+        counts = [self.counts[1 + code] for code in shown]
+        return replace(
+            self,
+            categories=[self.categories[code] for code in shown],
+            levels=[float(code) for code in range(len(shown) + 1)],
+            counts=[self.counts[0], *counts, sum(self.counts[1:-1]) - sum(counts), self.counts[-1]],
+        )
 
     def level_ranges(self) -> tuple[np.ndarray, np.ndarray]:
         """The values that count as each level: a fraction may have passed through float32 on its way."""
@@ -84,7 +102,8 @@ class Column:
         if not self.levels and not self.continuous:
             parts = ["always empty"]
         elif self.kind == "category":
-            parts = [f"category, {len(self.categories)} known", *["rare ones pooled"] * bool(self.rare)]
+            pools = len(self.levels) > len(self.categories)
+            parts = [f"category, {len(self.categories)} known", *["rare ones pooled"] * pools]
         elif self.kind != "number":
             parts = [self.kind.replace("_", " ")]
         elif not self.continuous:

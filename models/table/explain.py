@@ -1,14 +1,14 @@
 """Reasons: which single cell, changed to a value that fits the rest, would make a row most normal."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from flowgauge.models.schema import Evaluate, Reasons
 from flowgauge.models.table.column import Column
-from flowgauge.models.table.schema import TableSchema
 
-Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+if TYPE_CHECKING:
+    from flowgauge.models.table.schema import TableSchema
 
 # Every column is first tried at its commonest levels and a few quantiles; at fewer in a wide table, where the
 # work grows with the square of the width.
@@ -20,9 +20,7 @@ FINE_VALUES = 8
 CELLS_PER_CALL = 2_000_000
 
 
-def explain_rows(
-    schema: TableSchema, evaluate: Evaluate, rows: np.ndarray, top: int
-) -> list[list[dict[str, Any]]]:
+def explain_rows(schema: "TableSchema", evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
     """A reason gives the column, its value, the expected value, and the fall in score that would bring."""
     usual = [column.usual_values() for column in schema.columns]
     shares = np.array(SCREENING_SHARES if schema.width <= WIDE_COLUMNS else WIDE_SHARES)
@@ -93,9 +91,5 @@ def _around(column: Column, value: float) -> np.ndarray:
     return np.unique(values[1:-1] if column.decimals is None else values.round(column.decimals))
 
 
-def _shown(schema: TableSchema, index: int, value: float) -> Any:
-    column = schema.columns[index]
-    if column.kind == "category" and value >= len(column.categories):
-        return "(other)"
-    values = np.array([value])
-    return schema.formats[index].write(values, values).tolist()[0]
+def _shown(schema: "TableSchema", index: int, value: float) -> Any:
+    return schema.formats[index].write(np.array([value])).tolist()[0]

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from flowgauge.models.families.base import Architecture
 from flowgauge.models.layers.weights import seeded
-from flowgauge.models.migrations import upgrade_weights
+from flowgauge.models.manifest import Manifest
+from flowgauge.models.migrations import upgrade_manifest, upgrade_weights
 from flowgauge.models.table.density.joint import TableDensity
 from flowgauge.models.table.schema import TableSchema
 from flowgauge.models.table.scoring.fusion import FusedScorer
@@ -50,9 +51,9 @@ class TableModule(nn.Module):
         return self.density.path(latent, True)
 
 
-def rebuild(manifest: dict[str, Any], weights: dict[str, Tensor]) -> TableModule:
+def rebuild(manifest: Manifest, weights: dict[str, Tensor]) -> TableModule:
     """The plain torch module of a saved version, from its manifest and weights, to export again."""
-    weights = upgrade_weights(weights)
+    manifest, weights = upgrade_manifest(manifest), upgrade_weights(weights)
     columns = TableSchema.from_manifest(manifest["schema"]).columns
     with seeded(0):
         density = TableDensity(columns, Architecture(**manifest["density"]["architecture"]))

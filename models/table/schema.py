@@ -1,6 +1,5 @@
 """A table's columns, and rows converted between the user's forms and the model's float64 array."""
 
-import difflib
 import math
 import struct
 from collections.abc import Callable, Sequence
@@ -12,11 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from flowgauge.models.errors import InputError
-from flowgauge.models.table.cells import CellError, CellFormat, date_feature, days_of, fold
-from flowgauge.models.table.column import DATE_KINDS, Column
+from flowgauge.models.schema import ARROW, NPY, Evaluate, Reasons, Schema
+from flowgauge.models.table.cells import CellError, CellFormat, as_text, date_feature, days_of
+from flowgauge.models.table.column import DATE_KINDS, OTHER, Column
+from flowgauge.models.table.explain import explain_rows
+from flowgauge.models.table.names import find_names
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
 _PLAIN_NUMBERS = frozenset({float, int, type(None)})
 _ENGINE_TYPES = (np.dtype(np.float32), np.dtype(np.float64))
@@ -27,29 +30,18 @@ def _in_request(rows_before: int) -> Place:
     return lambda row: f"row {rows_before + row + 1} (inputs[{rows_before + row}])"
 
 
-def match_name(name: str, present: Sequence[Any], where: str = "") -> Any:
-    """The entry of `present` that means `name`, in whatever letter case."""
-    matches = [key for key in present if str(key) == name] or [
-        key for key in present if fold(key) == fold(name)
-    ]
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        raise InputError(f"{where}column {name!r} is there {len(matches)} times")
-    close = difflib.get_close_matches(name, [str(key)[:80] for key in present[:5000]], n=1, cutoff=0.7)
-    raise InputError(
-        f"{where}column {name!r} is absent" + (f"; is {close[0]!r} meant for it?" if close else "")
-    )
-
-
-class TableSchema:
+class TableSchema(Schema):
     """`columns` are the modelled and context columns, `source_names` all that the training data had.
 
     Named cells match by name, and further ones are passed over. Unnamed rows give either list, in order.
     """
 
     kind = "table"
+    media_types = (NPY, ARROW)
     chunk_rows = 256
+    columns: list[Column]
+    names: list[str]
+    source_names: list[str]
 
     def __init__(self, columns: list[Column], source_names: list[str], named: bool) -> None:
         self.columns = columns
@@ -65,6 +57,7 @@ class TableSchema:
         self._row_format = struct.Struct(f"{self.width}d")
         self._source_index = {name: index for index, name in enumerate(source_names)}
         self._positions = [self._source_index[name] for name in self.names]
+        self._last_found: tuple[Sequence[Any], list[int]] = ((None,), [])
         self._discrete = np.flatnonzero([not column.continuous for column in columns])
         known = [(index, *span) for index in self._discrete for span in _known_spans(columns[index])]
         owners, low, high = np.array(known).reshape(-1, 3).T
@@ -82,7 +75,6 @@ class TableSchema:
         return TableSchema, (self.columns, self.source_names, self.named)
 
     def describe(self) -> dict[str, Any]:
-        """What a client needs to build rows. Rare categories stay private."""
         shown = (
             "name",
             "kind",
@@ -94,9 +86,18 @@ class TableSchema:
             "edges",
             "counts",
         )
-        columns = [{key: getattr(column, key) for key in shown} for column in self.columns]
-        ignored = sorted(set(self.source_names) - set(self.names), key=self.source_names.index)
+        columns = [
+            {key: getattr(column, key) for key in shown} for column in map(Column.public, self.columns)
+        ]
+        ignored = sorted(set(self.source_names) - set(self.names), key=self._source_index.__getitem__)
         return {"kind": self.kind, "named": self.named, "columns": columns, "ignored": ignored}
+
+    def context(self) -> "TableSchema | None":
+        given = [column for column in self.columns if column.context]
+        return TableSchema(given, [column.name for column in given], named=True) if given else None
+
+    def parse(self, content: bytes, max_rows: int) -> "pd.DataFrame":
+        raise InputError("a table has no media type of its own")
 
     def from_json(self, inputs: list[Any], latent: bool = False, rows_before: int = 0) -> np.ndarray:
         """Rows from lists or objects. With `latent`, a continuous column holds a plain number."""
@@ -138,10 +139,11 @@ class TableSchema:
 
     def _cells_of(self, row: object, where: str) -> list[Any]:
         if isinstance(row, dict):
-            spare = [key for key in row if key not in self._source_index]
-            return [
-                row[name if name in row else match_name(name, spare, f"{where}: ")] for name in self.names
-            ]
+            try:
+                positions, cells = self._find_by_name(tuple(row)), list(row.values())
+            except InputError as error:
+                raise InputError(f"{where}: {error}") from None
+            return [cells[position] for position in positions]
         if not isinstance(row, list):
             raise InputError(f"{where} is not a list of cells or an object of named cells")
         return [row[position] for position in self._positions_in(len(row), where)]
@@ -159,7 +161,6 @@ class TableSchema:
         return CellFormat(Column(column.name)) if plain else self.formats[index]
 
     def takes_as_it_is(self, array: object) -> bool:
-        """Whether engines can read it, and any infinity in it would be a saturated number to them."""
         return (
             type(array) is np.ndarray
             and array.shape[1:] == (self.width,)
@@ -181,22 +182,49 @@ class TableSchema:
             array = array[:, positions]
         return self._finite(np.ascontiguousarray(array, _float_for({array.dtype})), _in_table(0))
 
-    def find(self, labels: list[Any]) -> Sequence[int]:
+    def _find_by_name(self, labels: tuple[Any, ...]) -> list[int]:
+        """Remembers its last answer, since the rows of a request nearly always spell the names alike."""
+        found = self._last_found
+        if labels != found[0]:
+            self._last_found = found = labels, find_names(self.names, labels, self._source_index)
+        return found[1]
+
+    def _find(self, labels: list[Any]) -> Sequence[int]:
         """Where each of the model's columns is, among columns with these labels."""
         if not self.named and not set(self.names) <= set(labels):
             return self._positions_in(len(labels), "each row")
-        position_of = {label: position for position, label in enumerate(labels)}
-        known = set(self.source_names) if len(position_of) == len(labels) else set()
-        spare = [label for label in labels if label not in known]
-        return [
-            position_of[name if name in position_of and known else match_name(name, spare)]
-            for name in self.names
-        ]
+        return self._find_by_name(tuple(labels))
 
-    def from_frame(self, frame: "pd.DataFrame", rows_before: int = 0, latent: bool = False) -> np.ndarray:
-        """Rows from a data frame: by name if both it and the model have names, else by position."""
+    def _find_in(self, frame: "pd.DataFrame") -> Sequence[int]:
         labels = list(frame.columns)
-        positions = self._positions_in(len(labels), "each row") if is_unnamed(frame) else self.find(labels)
+        return self._positions_in(len(labels), "each row") if is_unnamed(frame) else self._find(labels)
+
+    def from_python(self, data: Any, latent: bool = False) -> np.ndarray:
+        if type(data) is np.ndarray and data.shape[1:] == (self.width,) and data.dtype.kind == "f":
+            return self.from_array(data, latent)
+        if _are_records(data):
+            return self.from_json(data, latent)
+        table = as_table(data)
+        if not isinstance(table, np.ndarray):
+            return self.from_frame(table, latent=latent)
+        if table.shape[1] not in (self.width, len(self.source_names)):
+            raise InputError(  # in the words that scikit-learn's checks expect
+                f"X has {table.shape[1]} features, but FlowDetector is expecting {len(self.source_names)} "
+                "features as input"
+            )
+        return self.from_array(table, latent)
+
+    def from_frame(
+        self, frame: "pd.DataFrame | pa.Table", rows_before: int = 0, latent: bool = False
+    ) -> np.ndarray:
+        """Rows from a data frame: by name if both it and the model have names, else by position."""
+        if _is_arrow(frame):
+            # For Arrow's floats, a data frame would add a tenth to a request's time.
+            if set(map(str, set(frame.schema.types))) in ({"float"}, {"double"}):
+                columns = [frame.column(position).to_numpy() for position in self._find(frame.column_names)]
+                return self.from_array(np.array(columns).T)
+            frame = _from_arrow(frame)
+        labels, positions = list(frame.columns), self._find_in(frame)
         place = _in_table(rows_before)
         if not self._converted:
             chosen = frame if list(positions) == list(range(len(labels))) else frame.iloc[:, list(positions)]
@@ -218,9 +246,7 @@ class TableSchema:
         """Objects if the model has names, else lists. A gap is null."""
         if not self.named and not self._converted:
             return rows
-        columns = [
-            self._format(index, latent).write(rows[:, index], rows).tolist() for index in range(self.width)
-        ]
+        columns = [self._format(index, latent).write(rows[:, index]).tolist() for index in range(self.width)]
         if self.named:
             return [dict(zip(self.names, row, strict=True)) for row in zip(*columns, strict=True)]
         return [list(row) for row in zip(*columns, strict=True)]
@@ -241,17 +267,39 @@ class TableSchema:
                     ("Int64" if gaps else "int64") if whole else float
                 )
             else:
-                cells = pd.Series(form.write(values, rows))
+                cells = pd.Series(form.write(values))
                 types = {"boolean": "boolean" if gaps else "bool", "category": cells.dtype}
                 series[column.name] = cells.astype(types.get(column.kind, "datetime64[s]"))
         frame = pd.DataFrame(series)
         return frame if self.named else frame.set_axis(self._positions, axis=1)
 
-    def count_novelties(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """For each column, its gaps, and its values that are not among a discrete column's known ones.
+    def as_sent(self, source: Any, indices: Sequence[int]) -> list[Any]:
+        """The cells of the model's columns, as objects if it has names, else as lists."""
+        if isinstance(source, list) and all(type(source[index]) in (list, dict) for index in indices):
+            rows = [self._cells_of(source[index], "") for index in indices]
+        else:
+            import pandas as pd
 
-        None where there can be neither.
-        """
+            chosen = np.asarray(indices, dtype=np.int64)
+            if _is_arrow(source):
+                frame = _from_arrow(source.take(chosen))
+            else:
+                table = source if isinstance(source, np.ndarray) else as_table(source)
+                frame = pd.DataFrame(table.take(chosen, axis=0))
+            cells = frame.iloc[:, list(self._find_in(frame))].astype(object)
+            rows = [list(map(_for_json, row)) for row in cells.where(cells.notna(), None).to_numpy()]
+        return [dict(zip(self.names, row, strict=True)) for row in rows] if self.named else rows
+
+    def explain(self, evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
+        return explain_rows(self, evaluate, rows, top)
+
+    def quote(self, reasons: Reasons, sent: Any) -> None:
+        cells = sent if self.named else dict(zip(self.names, sent, strict=True))
+        for reason in reasons:
+            if reason["value"] == OTHER:
+                reason["value"] = as_text(cells[reason["column"]])
+
+    def count_novelties(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         if not len(self._discrete) and _all_finite(rows):
             return None
         unseen = np.zeros(self.width, dtype=np.int64)
@@ -264,12 +312,51 @@ class TableSchema:
         return gaps, unseen
 
     def example(self, count: int) -> np.ndarray:
-        """Made-up rows for warming and checking engines. The last two hold a gap and a huge value."""
+        """The last two hold a gap and a huge value."""
         random = np.random.default_rng(0)
         rows = np.stack([random.choice(column.usual_values(), count) for column in self.columns], axis=1)
         if count > 2:
             rows[-1, 0], rows[-2, -1] = np.nan, 1e300
         return rows
+
+
+SCHEMA = TableSchema
+
+
+def as_table(data: Any) -> "pd.DataFrame | np.ndarray":
+    """Whatever Python holds rows in, as a data frame or a matrix."""
+    import pandas as pd
+    from sklearn.utils import check_array
+
+    if isinstance(data, pd.DataFrame):
+        return data
+    if _are_records(data):
+        return pd.DataFrame(data)
+    try:
+        return check_array(data, dtype=object if isinstance(data, list) else None, ensure_all_finite=False)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _are_records(data: Any) -> bool:
+    return isinstance(data, list) and bool(data) and isinstance(data[0], dict)
+
+
+def _is_arrow(data: Any) -> bool:
+    return hasattr(type(data), "column_names")
+
+
+def _from_arrow(table: "pa.Table") -> "pd.DataFrame":
+    import pyarrow as pa
+
+    try:
+        return table.replace_schema_metadata().to_pandas(use_threads=False)
+    except (pa.ArrowException, ValueError, KeyError, OverflowError) as error:
+        raise InputError(f"the Arrow table cannot be read as rows: {error}") from None
+
+
+def _for_json(cell: Any) -> Any:
+    return cell if cell is None or type(cell) in (float, int, bool, str) else str(cell)
 
 
 def is_unnamed(frame: "pd.DataFrame") -> bool:

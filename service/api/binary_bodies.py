@@ -3,20 +3,16 @@
 import io
 import math
 import struct
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from flowgauge.models import schema
 from flowgauge.models.errors import InputError
 
-if TYPE_CHECKING:
-    from flowgauge.models.table.schema import TableSchema
+NPY, ARROW = schema.NPY.encode(), schema.ARROW.encode()
 
-NPY = b"application/x-npy"
-ARROW = b"application/vnd.apache.arrow.stream"
-
-_ONLY_FLOATS = ({pa.float32()}, {pa.float64()})
 _PLAIN_TYPES = (
     *(pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_null),
     *(pa.types.is_string, pa.types.is_large_string, pa.types.is_decimal, pa.types.is_temporal),
@@ -70,7 +66,9 @@ def read_arrow(body: bytes) -> pa.Table:
         table.validate(full=True)
     except (pa.ArrowException, OSError, struct.error, UnicodeError):
         raise InputError("the body is not a valid Arrow IPC stream") from None
-    return table
+    return table.select(
+        [i for i, name in enumerate(table.column_names) if not name.startswith("__index_level_")]
+    )
 
 
 def _is_compressed(message: pa.ipc.Message) -> bool:
@@ -95,20 +93,6 @@ def _is_compressed(message: pa.ipc.Message) -> bool:
     if batch and message.type == "dictionary":
         batch = child(batch, 1)  # DictionaryBatch.data
     return batch is not None and child(batch, 3) is not None  # RecordBatch.compression
-
-
-def arrow_to_rows(table: pa.Table, schema: "TableSchema") -> np.ndarray:
-    table = table.select(
-        [i for i, name in enumerate(table.column_names) if not name.startswith("__index_level_")]
-    )
-    if set(table.schema.types) in _ONLY_FLOATS:  # a data frame would add a tenth to the request's time
-        columns = [table.column(position).to_numpy() for position in schema.find(table.column_names)]
-        return schema.from_array(np.array(columns).T)
-    try:
-        frame = table.replace_schema_metadata().to_pandas(use_threads=False)
-    except (pa.ArrowException, ValueError, KeyError, OverflowError) as error:
-        raise InputError(f"the Arrow table cannot be read as rows: {error}") from None
-    return schema.from_frame(frame)
 
 
 def write_arrow(fields: dict[str, Any]) -> bytes:

@@ -11,6 +11,8 @@ from flowgauge.models.errors import InputError
 from flowgauge.service.api import binary_bodies
 from flowgauge.service.api.binary_bodies import ARROW, NPY
 from flowgauge.service.api.json_bodies import dump, dump_in_slices
+from flowgauge.service.api.judging import judge, judge_with_reasons
+from flowgauge.service.api.media_types import media_type, reply_type
 from flowgauge.service.api.protocol import (
     ExplainRequest,
     SampleRequest,
@@ -18,13 +20,11 @@ from flowgauge.service.api.protocol import (
     TransformRequest,
     validate,
 )
-from flowgauge.service.api.reading import Reader, media_type
+from flowgauge.service.api.reading import Reader
 from flowgauge.service.http.calls import JSON, Call, HttpError, Reply
 from flowgauge.service.runtime.batcher import Outputs
 from flowgauge.service.runtime.registry import Registry
 from flowgauge.service.runtime.runner import Runner
-
-UNSEEN = "(other)"  # all that the model knows of a new category
 
 
 class Endpoints:
@@ -34,20 +34,18 @@ class Endpoints:
 
     async def log_prob(self, call: Call) -> Reply:
         kind = media_type(call)
-        request, runner, rows = await self._reader.rows(call, ScoreRequest, kind)
-        fields = await judge(call, runner, rows, request.false_alarm_rate)
-        if (kind := _reply_type(call, kind)) != JSON:
-            return _binary_reply(fields, kind, runner)
-        fields["model"] = runner.label
+        request, submission = await self._reader.rows(call, ScoreRequest, kind)
+        kind = reply_type(call, kind)
+        fields = await judge(call, submission, request.false_alarm_rate)
+        if kind != JSON:
+            return _binary_reply(fields, kind, submission.runner)
+        fields["model"] = submission.runner.label
         return Reply(await dump_in_slices(fields) if call.is_bulk else dump(fields))
 
     async def explain(self, call: Call) -> Reply:
-        request, runner, rows = await self._reader.rows(call, ExplainRequest, media_type(call))
-        inputs = request.inputs.copy()
-        fields = await judge(call, runner, rows, request.false_alarm_rate, request.top)
-        for row, reasons in zip(inputs, fields["reasons"], strict=False):  # binary bodies have no inputs
-            _restore_unseen(reasons, row, runner.schema)
-        return Reply(await dump_in_slices({**fields, "model": runner.label}))
+        request, submission = await self._reader.rows(call, ExplainRequest, media_type(call))
+        fields = await judge_with_reasons(call, submission, request)
+        return Reply(await dump_in_slices({**fields, "model": submission.runner.label}))
 
     async def sample(self, call: Call) -> Reply:
         if media_type(call) != JSON:
@@ -56,9 +54,9 @@ class Endpoints:
             raise InputError("the options of /sample go in the body and not in the URL")
         request = validate(SampleRequest, await self._reader.json(call, call.body or b"{}"))
         runner = self._reader.pick(call, request.model)
-        kind = _reply_type(call, JSON)
-        if kind != JSON and runner.schema.kind != "table":
-            raise HttpError(406, "sampled images come as JSON only")
+        kind = reply_type(call, JSON)
+        if kind != JSON and not runner.schema.columns:
+            raise HttpError(406, f"sampled {runner.schema.unit}s come as JSON only")
         rows, log_prob = await self.draw(call, runner, request, as_json=kind == JSON)
         if kind != JSON:
             return await asyncio.to_thread(_binary_samples, rows, log_prob, kind, runner)
@@ -82,7 +80,7 @@ class Endpoints:
         return await self._transform(call, "decode", "outputs")
 
     async def _transform(self, call: Call, operation: str, result: str) -> Reply:
-        request, runner, rows = await self._reader.rows(call, TransformRequest, media_type(call))
+        request, (runner, _, rows) = await self._reader.rows(call, TransformRequest, media_type(call))
         layers = await runner.run(operation, call, rows, len(rows), request.layers) if len(rows) else [[]]
         fields = {result: layers[-1], **({"layers": tuple(layers)} if request.layers else {})}
         return Reply(await dump_in_slices({**fields, "model": runner.label}))
@@ -91,38 +89,6 @@ class Endpoints:
         return Reply(
             dump({"models": [runner.model.describe() for runner in self._registry.runners.values()]})
         )
-
-
-async def judge(call: Call, runner: Runner, rows: Any, rate: float | None, top: int = 0) -> dict[str, Any]:
-    """The verdicts on admitted rows, at `rate` or the model's own, with the `top` reasons if any."""
-    if rate is not None:
-        runner.model.calibration.check_rate(rate)
-    if not len(rows):
-        outputs: Outputs = [np.empty(0)] * 3 + [np.empty(0, bool), []]
-    elif top:
-        outputs = await runner.run("explain", call, rows, len(rows), top)
-    else:
-        outputs = await runner.run("log_prob", call, rows, len(rows), call.is_monitored)
-    is_ood = outputs[3] if rate is None else np.asarray(outputs[2]) <= rate
-    fields = {"log_prob": outputs[0], "score": outputs[1], "p_value": outputs[2], "is_ood": is_ood}
-    return {**fields, "reasons": outputs[4]} if top else fields
-
-
-def _restore_unseen(reasons: list[dict[str, Any]], row: list | dict, schema: Any) -> None:
-    """Show the caller's own text."""
-    names = schema.names if len(row) == schema.width else schema.source_names
-    cells = row if isinstance(row, dict) else dict(zip(names, row, strict=True))
-    for reason in reasons:
-        if reason["value"] == UNSEEN and isinstance(text := cells.get(reason["column"]), str):
-            reason["value"] = text
-
-
-def _reply_type(call: Call, request_type: bytes) -> bytes:
-    """The first of our formats that the Accept header names, or else that of the request."""
-    accept = call.headers.get(b"accept", b"*/*")
-    if accept != b"*/*" and (named := [kind for kind in (JSON, NPY, ARROW) if kind in accept]):
-        return min(named, key=accept.index)
-    return request_type if request_type in (NPY, ARROW) else JSON
 
 
 def _binary_reply(fields: dict[str, Any], kind: bytes, runner: Runner) -> Reply:

@@ -1,7 +1,6 @@
 """The Open Inference Protocol (KServe V2) over REST: another way to spell /log_prob and /sample."""
 
 import asyncio
-import base64
 import math
 import re
 from typing import Any
@@ -12,10 +11,12 @@ from pydantic import BaseModel
 
 import flowgauge
 from flowgauge.models.errors import InputError
+from flowgauge.models.schema import Schema
 from flowgauge.service.api import json_bodies
-from flowgauge.service.api.endpoints import Endpoints, judge
+from flowgauge.service.api.endpoints import Endpoints
+from flowgauge.service.api.judging import judge
 from flowgauge.service.api.protocol import SampleRequest, ScoreRequest, validate
-from flowgauge.service.api.reading import Reader, rows_from_array
+from flowgauge.service.api.reading import Reader, submit
 from flowgauge.service.api.tensors import InputTensor, datatype, read_tensors, write_tensor
 from flowgauge.service.http.calls import Call, HttpError, Reply
 from flowgauge.service.http.capacity import SMALL_BODY_BYTES
@@ -72,10 +73,9 @@ class OpenInference:
         verdicts = dict.fromkeys(("log_prob", "score", "p_value"), np.empty(0)) | {
             "is_ood": np.empty(0, bool)
         }
-        if runner.schema.kind == "image":
-            inputs = {ROWS: np.empty(0, object)}
-        else:
-            inputs = _as_tensors(ROWS, np.empty((0, runner.schema.width)), runner)
+        inputs = {ROWS: np.empty(0, object)}
+        if runner.schema.columns:
+            inputs = _as_tensors(ROWS, runner.schema.example(0), runner)
         about = {
             "name": runner.name,
             "versions": [str(runner.model.version)],
@@ -91,7 +91,10 @@ class OpenInference:
         else:
             rate = request.parameters.get("false_alarm_rate")
             rate = validate(ScoreRequest, {"inputs": [], "false_alarm_rate": rate}).false_alarm_rate
-            verdicts = await judge(call, runner, await self._rows(runner, tensors), rate)
+            sent = _whole_rows(runner.schema, tensors)
+            if sent is None:
+                sent = await asyncio.to_thread(lambda: pd.DataFrame(_columns(tensors)))
+            verdicts = await judge(call, await submit(runner, sent), rate)
             outputs = {
                 name: np.asarray(v, bool if name == "is_ood" else float) for name, v in verdicts.items()
             }
@@ -116,20 +119,6 @@ class OpenInference:
             return request, read_tensors(request.inputs, binary)
         return request, await asyncio.to_thread(read_tensors, request.inputs, binary)
 
-    async def _rows(self, runner: Runner, tensors: dict[str, np.ndarray]) -> np.ndarray | list:
-        schema, whole = runner.schema, tensors.get(ROWS) if len(tensors) == 1 else None
-        if whole is not None and whole.dtype != object and whole.ndim > 1:
-            return await rows_from_array(runner, whole)
-        if schema.kind == "image":
-            if whole is None or whole.dtype != object or math.prod(whole.shape[1:]) != 1:
-                raise InputError(f"this model takes one tensor, {ROWS!r}, of n encoded images")
-            return [
-                base64.b64encode(item).decode() if isinstance(item, bytes) else item for item in whole.flat
-            ]
-        if whole is not None and whole.dtype == object and ROWS not in schema.names:
-            raise InputError(f"the tensor {ROWS!r} holds numbers; with text, send one tensor per column")
-        return await asyncio.to_thread(lambda: schema.from_frame(pd.DataFrame(_columns(tensors))))
-
     async def _sample(
         self, call: Call, runner: Runner, tensors: dict[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
@@ -143,14 +132,34 @@ class OpenInference:
             rows = zip(*(column.tolist() for column in context.values()), strict=True)
             contexts = [dict(zip(context, row, strict=True)) for row in rows]
             fields["context"] = contexts[0] if len(contexts) == 1 else contexts
-        is_image = runner.schema.kind == "image"
-        rows, log_prob = await self._endpoints.draw(call, runner, validate(SampleRequest, fields), is_image)
-        if is_image:
+        as_text = not runner.schema.columns
+        rows, log_prob = await self._endpoints.draw(call, runner, validate(SampleRequest, fields), as_text)
+        if as_text:
             return {"samples": np.array(rows, object), "log_prob": log_prob}
         return {
             **await asyncio.to_thread(_as_tensors, "samples", rows, runner),
             "log_prob": log_prob,
         }
+
+
+def _whole_rows(schema: Schema, tensors: dict[str, np.ndarray]) -> np.ndarray | list | None:
+    """The rows, if one tensor holds them whole. Clients call it what they like, such as "input-0"."""
+    name, tensor = next(iter(tensors.items()), ("", np.empty(0)))
+    if len(tensors) == 1 and tensor.dtype != object and tensor.ndim > 1:
+        is_column = tensor.shape[1:] == (1,) and schema.named and name != ROWS and not _is_generic(name)
+        return None if is_column else tensor
+    if not schema.columns:
+        if len(tensors) != 1 or tensor.dtype != object or math.prod(tensor.shape[1:]) != 1:
+            raise InputError(f"this model takes one tensor, {ROWS!r}, of n encoded {schema.unit}s")
+        return list(tensor.flat)
+    if len(tensors) == 1 and (name == ROWS or math.prod(tensor.shape[1:]) > 1) and name not in schema.names:
+        raise InputError(f"the tensor {name[:80]!r} holds numbers; with text, send one tensor per column")
+    return None
+
+
+def _is_generic(name: str) -> bool:
+    """Whether it is a name that clients give a tensor by default."""
+    return bool(re.fullmatch(r"(?i)input[-_]*\d*", name))
 
 
 def _columns(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

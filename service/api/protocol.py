@@ -19,7 +19,7 @@ class Request(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-_Model = Annotated[str | None, Field(description='"name" or "name:version"; needed when several are served')]
+_Model = Annotated[str | None, Field(description='"name", "name:version" or "name:version@checksum"')]
 
 
 class RowsRequest(Request):
@@ -33,6 +33,7 @@ class ScoreRequest(RowsRequest):
 
 class ExplainRequest(ScoreRequest):
     top: int = Field(3, ge=1, le=100, description="Reasons per row")
+    most_unusual: int | None = Field(None, ge=1, description="Explain only this many, the highest scores")
 
 
 class TransformRequest(RowsRequest):
@@ -57,6 +58,7 @@ class ScoreReply(BaseModel):
 
 class ExplainReply(ScoreReply):
     reasons: list[list[dict[str, Any]]] = Field(description="Per row: column, value, expected, contribution")
+    most_unusual: list[dict[str, Any]] | None = Field(None, description="Each one's index and row")
 
 
 class SampleReply(BaseModel):

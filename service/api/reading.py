@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl
 
 import numpy as np
@@ -24,22 +24,16 @@ from flowgauge.service.runtime.registry import Registry
 from flowgauge.service.runtime.runner import Runner
 from flowgauge.service.settings import Settings
 
-IMAGES = (b"image/png", b"image/jpeg")
 EXPLAIN_COST = 200  # plain rows that one row to explain counts as in the queue
 LAYERS_COST = 16  # and one row to show at every layer
-_ALSO_JSON = (JSON, b"", b"text/plain", b"application/x-www-form-urlencoded")  # defaults of fetch and curl
 
-Rows = TypeVar("Rows", bound=RowsRequest)
+Shape = TypeVar("Shape", bound=RowsRequest)
 
 
-def media_type(call: Call) -> bytes:
-    kind = call.headers.get(b"content-type", JSON)
-    if kind == JSON:
-        return JSON
-    kind = kind.partition(b";")[0].strip().lower()
-    if kind == b"application/octet-stream":
-        return NPY if call.body.startswith(b"\x93NUMPY") else ARROW
-    return JSON if kind in _ALSO_JSON else kind
+class Submission(NamedTuple):
+    runner: Runner
+    sent: Any  # the rows as the caller gave them
+    rows: Any  # the model's array; or, for a list, still `sent`, which the batch converts
 
 
 class Reader:
@@ -56,7 +50,11 @@ class Reader:
 
     def admit(self, call: Call, runner: Runner, request: Any, count: int) -> None:
         limit, cost, kind = runner.max_rows, runner.row_cost, type(request)
-        if kind is ExplainRequest:
+        if kind is ExplainRequest and request.most_unusual:
+            if request.most_unusual > (most := self._settings.max_explain_rows):
+                raise HttpError(413, f"most_unusual is {request.most_unusual}, more than the limit of {most}")
+            cost *= 1 + min(request.most_unusual, count) * EXPLAIN_COST // max(1, count)
+        elif kind is ExplainRequest:
             limit, cost = self._settings.max_explain_rows, cost * EXPLAIN_COST
         elif kind is SampleRequest or kind is TransformRequest:
             copies = LAYERS_COST if kind is TransformRequest and request.layers else 1
@@ -77,40 +75,45 @@ class Reader:
             call.check_wanted()
             return await json_bodies.parse_in_slices(body, self._settings.max_rows)
 
-    async def rows(self, call: Call, shape: type[Rows], kind: bytes) -> tuple[Rows, Runner, Any]:
-        """The options, the model, and the rows: as they came if that was JSON, or else converted."""
+    async def rows(self, call: Call, shape: type[Shape], kind: bytes) -> tuple[Shape, Submission]:
+        """The request's options and its rows."""
         body, call.body = call.body, b""
         if kind != JSON:
             options = dict(parse_qsl(call.query.decode("latin-1")))
             request = validate(shape, {**options, "inputs": []}, strict=False)
             runner = self.pick(call, request.model)
-            return request, runner, await self._binary_rows(call, runner, request, body, kind)
+            sent = await self._parse(runner, body, kind)
+            self.admit(call, runner, request, len(sent))
+            self.check_shape(getattr(sent, "shape", ()))
+            return request, await submit(runner, sent)
         if call.query:
             raise InputError("with a JSON body, options go in the body and not in the URL")
         request = validate(shape, await self.json(call, body))
-        runner = self.pick(call, request.model)
-        self.admit(call, runner, request, len(request.inputs))
-        return request, runner, request.inputs
+        runner, inputs = self.pick(call, request.model), request.inputs
+        self.admit(call, runner, request, len(inputs))
+        return request, Submission(runner, inputs, inputs)
 
-    async def _binary_rows(self, call: Call, runner: Runner, request: Any, body: bytes, kind: bytes) -> Any:
-        schema = runner.schema
+    async def _parse(self, runner: Runner, body: bytes, kind: bytes) -> Any:
+        media_types = runner.schema.media_types
+        if kind.decode("latin-1") not in media_types:
+            raise HttpError(
+                415, f"the Content-Type must be one of {', '.join([JSON.decode(), *media_types])}"
+            )
         if kind == NPY:
-            array = binary_bodies.read_npy(body)
-            self.admit(call, runner, request, len(array))
-            return await rows_from_array(runner, array)
-        if kind == ARROW and schema.kind == "table":
-            table = await asyncio.to_thread(binary_bodies.read_arrow, body)
-            self.admit(call, runner, request, table.num_rows)
-            self.check_shape(table.shape)
-            return await asyncio.to_thread(binary_bodies.arrow_to_rows, table, schema)
-        if kind in IMAGES and schema.kind == "image":
-            self.admit(call, runner, request, 1)
-            return await asyncio.to_thread(schema.from_bytes, body)
-        accepted = (JSON, NPY, *(IMAGES if schema.kind == "image" else (ARROW,)))
-        raise HttpError(415, f"the Content-Type must be one of {b', '.join(accepted).decode()}")
+            return binary_bodies.read_npy(body)
+        if kind == ARROW:
+            return await asyncio.to_thread(binary_bodies.read_arrow, body)
+        async with self._parsing:
+            return await asyncio.to_thread(runner.schema.parse, body, runner.max_rows)
 
 
-async def rows_from_array(runner: Runner, array: np.ndarray) -> np.ndarray:
-    if runner.schema.kind == "table" and array.size <= json_bodies.SLICE_VALUES:
-        return runner.schema.from_array(array)
-    return await asyncio.to_thread(runner.schema.from_array, array)
+async def submit(runner: Runner, sent: Any) -> Submission:
+    """`sent` is a list as JSON gives it, an array or a table."""
+    schema = runner.schema
+    if isinstance(sent, list):
+        return Submission(runner, sent, sent)
+    if not isinstance(sent, np.ndarray):
+        return Submission(runner, sent, await asyncio.to_thread(schema.from_frame, sent))
+    if schema.is_costly or sent.size > json_bodies.SLICE_VALUES:
+        return Submission(runner, sent, await asyncio.to_thread(schema.from_array, sent))
+    return Submission(runner, sent, schema.from_array(sent))

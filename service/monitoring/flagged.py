@@ -2,13 +2,13 @@
 
 import logging
 import threading
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from flowgauge.models.calibration import Verdicts
 from flowgauge.models.errors import InputError
 from flowgauge.service.api.json_bodies import dump
 
@@ -35,17 +35,14 @@ class FlaggedLog:
                 f"the flagged-row log {self._path} cannot be written: {error.strerror}"
             ) from None
 
-    def write(
-        self, model: "Model", request_ids: list[bytes], rows: np.ndarray, verdicts: Sequence[np.ndarray]
-    ) -> None:
-        log_prob, score, p_value, is_ood = verdicts
-        shared = {"time": datetime.now(UTC), "model": model.label}
+    def write(self, model: "Model", request_id: str, sent: Any, verdicts: Verdicts) -> None:
+        """Log the flagged ones among a request's rows, as the caller sent them."""
+        flagged = np.flatnonzero(verdicts.is_ood).tolist()
+        shared = {"time": datetime.now(UTC), "model": model.label, "request_id": request_id}
         lines = []
-        for i, row in zip(np.flatnonzero(is_ood), model.schema.to_json(rows[is_ood]), strict=True):
-            verdict = {"log_prob": log_prob[i], "score": score[i], "p_value": p_value[i]}
-            lines.append(
-                dump({**shared, "request_id": request_ids[i].decode(), **verdict, "row": row}) + b"\n"
-            )
+        for index, row in zip(flagged, model.schema.as_sent(sent, flagged), strict=True):
+            outputs = {name: getattr(verdicts, name)[index] for name in ("log_prob", "score", "p_value")}
+            lines.append(dump({**shared, **outputs, "row": row}) + b"\n")
         with self._lock:
             try:
                 self._append([line for line in lines if len(line) <= self._max_file_bytes])

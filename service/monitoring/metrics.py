@@ -15,6 +15,7 @@ from prometheus_client.utils import floatToGoString
 from flowgauge.service.monitoring.shared_metrics import SharedMetrics, read_shared_metrics
 
 if TYPE_CHECKING:
+    from flowgauge.models.calibration import Verdicts
     from flowgauge.models.model import Model
 
 SECONDS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -110,7 +111,7 @@ class ModelMetrics:
         self._shared, self._model, self._labels = shared, model, {"model": model.name}
         self._rows, self._flagged, self._sampled = map(self._cell, ("rows", "ood_rows", "sampled_rows"))
         self._p_values = Histogram(shared, "p_value", self._labels)
-        columns = [{**self._labels, "column": str(name)} for name in model.schema.names or ()]
+        columns = [{**self._labels, "column": column.name} for column in model.schema.columns]
         self._missing = np.asarray(shared.cells("missing_values", columns))
         self._unseen = np.asarray(shared.cells("unseen_values", columns))
 
@@ -130,12 +131,13 @@ class ModelMetrics:
         shares = np.asarray(self._shared.cells("expected_p_value_ratio", buckets))
         shares[:] = [np.mean(p_values <= bound) for bound in bounds]
 
-    def count_scored(self, rows: np.ndarray, p_values: np.ndarray, flagged: int) -> None:
+    def count_scored(self, rows: np.ndarray, verdicts: "Verdicts") -> None:
+        flagged = int(np.count_nonzero(verdicts.is_ood))
         novelties = self._model.schema.count_novelties(rows)
         with self._lock:
             self._rows[0] += len(rows)
             self._flagged[0] += flagged
-            self._p_values.observe_all(p_values)
+            self._p_values.observe_all(verdicts.p_value)
             if novelties is not None:
                 self._missing += novelties[0]
                 self._unseen += novelties[1]

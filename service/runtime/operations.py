@@ -7,7 +7,6 @@ import numpy as np
 
 from flowgauge.models.errors import InputError
 from flowgauge.service.api.protocol import SampleRequest
-from flowgauge.service.monitoring.flagged import FlaggedLog
 from flowgauge.service.monitoring.metrics import ModelMetrics
 from flowgauge.service.runtime.batcher import Job, Outputs
 
@@ -20,19 +19,18 @@ Errors = dict[Job, Exception]
 class Operations:
     """A job's payload is an array that is ready for the model, or else the request's own JSON."""
 
-    def __init__(self, model: "Model", metrics: ModelMetrics, flagged_log: FlaggedLog | None) -> None:
+    def __init__(self, model: "Model", metrics: ModelMetrics) -> None:
         self._model = model
         self._schema = model.schema
         self._metrics = metrics
-        self._flagged_log = flagged_log
 
     def log_prob(self, jobs: list[Job]) -> tuple[Outputs, Errors]:
         rows, errors = self._gather_rows(jobs)
         if rows is None:
             return (), errors
-        verdicts = self._judge(rows)
-        if jobs[0].call.is_monitored:
-            self._monitor(jobs, errors, rows, verdicts)
+        verdicts = self._model.judge(rows)
+        if jobs[0].option:  # monitored
+            self._metrics.count_scored(rows, verdicts)
         # Lists are quicker to cut and serialise a few rows at a time.
         return verdicts if jobs[0].call.is_bulk else [values.tolist() for values in verdicts], errors
 
@@ -40,7 +38,7 @@ class Operations:
         rows, errors = self._gather_rows(jobs)
         if rows is None:
             return (), errors
-        return (*self._judge(rows), self._model.explain(rows, top=jobs[0].option)), errors
+        return [self._model.explain(rows, top=jobs[0].option)], errors
 
     def sample(self, jobs: list[Job]) -> tuple[Outputs, Errors]:
         noise, errors = self._gather_noise(jobs)
@@ -65,19 +63,6 @@ class Operations:
         *between, rows = self._model.decode(latent)[0 if jobs[0].option else -1 :]
         layers = [self._schema.to_json(points, latent=True) for points in between]
         return [*layers, self._schema.to_json(rows)], errors
-
-    def _judge(self, rows: np.ndarray) -> tuple[np.ndarray, ...]:
-        log_prob, score = self._model.evaluate(rows)
-        calibration = self._model.calibration
-        p_value = calibration.p_values(score)
-        return log_prob, score, p_value, p_value <= calibration.false_alarm_rate
-
-    def _monitor(self, jobs: list[Job], errors: Errors, rows: np.ndarray, verdicts: Outputs) -> None:
-        flagged = int(np.count_nonzero(verdicts[3]))
-        self._metrics.count_scored(rows, verdicts[2], flagged)
-        if flagged and self._flagged_log:
-            request_ids = [job.call.request_id for job in jobs if job not in errors for _ in range(job.size)]
-            self._flagged_log.write(self._model, request_ids, rows, verdicts)
 
     def _gather_rows(self, jobs: list[Job], latent: bool = False) -> tuple[np.ndarray | None, Errors]:
         inputs: list = []

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import json
 import logging
 import os
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from flowgauge.models import store
-from flowgauge.models.errors import FlowgaugeError, InputError, ModelError
+from flowgauge.models.errors import FlowgaugeError, InputError, ModelError, one_line
 from flowgauge.service.http.calls import HttpError
 from flowgauge.service.monitoring.flagged import FlaggedLog
 from flowgauge.service.monitoring.shared_metrics import SharedMetrics
@@ -33,39 +34,45 @@ class Slot:
         self.folder = folder
         self._last_good = last_good  # shared with the other workers, and with this one's replacement
         self._load = load
-        self._refused: int | None = None
+        self._refused: store.Identity | None = None
         self._retry_at = 0.0
 
     def load_first(self) -> "Model":
         try:
-            return self.load(store.current_version(self.folder))
+            return self._remember(self._load_warm(store.current_version(self.folder)))
         except FlowgaugeError:
-            if not self._last_good.exists():
+            last_good = (
+                store.Identity(*json.loads(self._last_good.read_text())) if self._last_good.exists() else None
+            )
+            if last_good is None or store.identify(self.folder, last_good.version) != last_good:
                 raise
-            return self.load(int(self._last_good.read_text()))
+            return self._load_warm(last_good.version)
 
-    def load(self, version: int) -> "Model":
+    def _load_warm(self, version: int) -> "Model":
         try:
             model = self._load(self.folder, version)
             model.warm_up()
         except FlowgaugeError:
             raise
         except Exception as error:
-            cause = f"{type(error).__name__}: {error}".splitlines()[0]
+            cause = one_line(error)
             raise ModelError(f"version {version} of {self.folder} does not run: {cause}") from error
+        return model
+
+    def _remember(self, model: "Model") -> "Model":
         with contextlib.suppress(OSError):
             draft = self._last_good.with_suffix(f".{os.getpid()}")
-            draft.write_text(str(version))
+            draft.write_text(json.dumps(model.identity))
             draft.replace(self._last_good)
         return model
 
-    def load_if_changed(self, serving: int) -> "Model | None":
-        """The folder's current version if it is another, and due a try. Raises if it is refused."""
-        wanted = 0  # stands for a folder that names no version
+    def load_if_changed(self, serving: store.Identity) -> "Model | None":
+        """The folder's current version if its content is another, and due a try. Raises if it is refused."""
+        wanted = store.Identity(0, "")  # stands for a folder that names no version
         try:
-            wanted = store.current_version(self.folder)
+            wanted = store.identify(self.folder, store.current_version(self.folder))
             is_due = wanted != self._refused or monotonic() > self._retry_at
-            model = self.load(wanted) if wanted != serving and is_due else None
+            model = self._remember(self._load_warm(wanted.version)) if wanted != serving and is_due else None
         except (FlowgaugeError, OSError):
             if wanted == self._refused and monotonic() <= self._retry_at:
                 return None
@@ -98,25 +105,26 @@ class Registry:
         self.sole_name = next(iter(self.runners)) if len(self.runners) == 1 else None
 
     def pick(self, wanted: str | None) -> Runner:
-        """The model called "name" or "name:version"; if just one is served, it needs no naming."""
+        """The model called "name", "name:version" or "name:version@checksum". A sole one needs no naming."""
         if runner := self.runners.get(self.sole_name if wanted is None else wanted):  # type: ignore[arg-type]
             return runner
         labels = {runner.label: runner for runner in self.runners.values()}
         if wanted is None:
             raise InputError(f"the field 'model' must name one of {', '.join(labels)}")
-        if wanted not in labels:
-            raise HttpError(404, f"the model {wanted[:80]!r} is not served; these are: {', '.join(labels)}")
-        return labels[wanted]
+        for label, runner in labels.items():
+            if wanted in (label, f"{label}@{runner.model.identity.checksum}"):
+                return runner
+        raise HttpError(404, f"the model {wanted[:160]!r} is not served; these are: {', '.join(labels)}")
 
     async def refresh(self) -> None:
         """Load, check and warm any new version off the loop, then swap it in."""
         for name, slot in self._slots.items():
-            serving = self.runners[name].model.version
+            serving = self.runners[name].model.identity
             try:
                 model = await asyncio.to_thread(slot.load_if_changed, serving)
             except (FlowgaugeError, OSError) as error:
                 self._reloads(name)[1] += 1
-                logger.error("still serving %s:%d: %s", name, serving, error)
+                logger.error("still serving %s:%d: %s", name, serving.version, error)
             else:
                 if model:
                     self._swap_in(name, model)

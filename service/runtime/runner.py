@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 OPERATIONS = ("log_prob", "sample", "explain", "encode", "decode")
 SMALL_REQUEST_ROWS = 64  # larger requests queue apart, so that they never delay the small ones
 PLAIN_ROW_VALUES = 64  # a wider row, or an image, counts as several in the queue
-SLOW_BATCH_ROWS = 8  # for explanations and images, which take milliseconds a row
+SLOW_BATCH_ROWS = 8  # for explanations and costly rows, which take milliseconds a row
 
 
 class Runner:
@@ -35,15 +35,16 @@ class Runner:
         self.label: str = model.label
         self.schema = model.schema
         self.metrics = ModelMetrics(shared, model)
+        self.flagged_log = log
         self.broken = False
         self.row_cost = max(1, self.schema.width // PLAIN_ROW_VALUES)
         # Binds only for images, where a few bytes of the body become many pixels.
         self.max_rows = max(1, min(settings.max_rows, 4 * settings.max_body_bytes // self.schema.width))
-        self._operations = Operations(model, self.metrics, log)
+        self._operations = Operations(model, self.metrics)
         self._small: dict[str, Batcher] = {}
         self._bulk: dict[str, Batcher] = {}
         for name in OPERATIONS:
-            is_slow = name == "explain" or self.schema.kind == "image"
+            is_slow = name == "explain" or self.schema.is_costly
             max_rows = min(settings.max_batch_rows, SLOW_BATCH_ROWS) if is_slow else settings.max_batch_rows
             work, metrics = getattr(self._operations, name), BatchMetrics(shared, self.name, name)
             self._small[name] = Batcher(work, max_rows, metrics, may_use_loop=not is_slow)
@@ -63,7 +64,7 @@ class Runner:
         if isinstance(payload, SampleRequest):
             payload = await self._draw_noise(payload)
         elif isinstance(payload, list):
-            payload = await self._convert(payload, latent)
+            payload = await self.convert(payload, latent)
         parts = []
         for start in range(0, len(payload), batcher.max_rows):
             rows = payload[start : start + batcher.max_rows]
@@ -75,9 +76,9 @@ class Runner:
             return self._operations.noise(request)
         return await asyncio.to_thread(self._operations.noise, request)
 
-    async def _convert(self, inputs: list, latent: bool) -> np.ndarray:
+    async def convert(self, inputs: list, latent: bool = False) -> np.ndarray:
         """Empties `inputs` as it goes: freeing a million parsed numbers at once would hold the loop."""
-        if self.schema.kind != "table":
+        if self.schema.is_costly:
             return await asyncio.to_thread(self.schema.from_json, inputs, latent=latent)
         parts, step = [], max(1, SLICE_VALUES // self.schema.width)
         for start in range(0, len(inputs), step):

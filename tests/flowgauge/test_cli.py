@@ -10,7 +10,7 @@ import pytest
 
 import flowgauge
 from flowgauge.cli import main
-from flowgauge.training.offline import score as scoring
+from flowgauge.training.table import pipeline
 from tests.tables import mixed_rows, numeric_rows
 
 QUICK = ["--layers", "1", "--hidden", "8", "--epochs", "2"]
@@ -60,7 +60,7 @@ def test_unnamed_rows_train_and_score_from_npy_and_headerless_csv(run):
 
 
 def test_score_streams_the_python_apis_results_in_input_order(run, mixed_model, monkeypatch):
-    monkeypatch.setattr(scoring, "CELLS_PER_BATCH", 6 * 500)
+    monkeypatch.setattr(pipeline, "CELLS_PER_BATCH", 6 * 500)
     run("score", mixed_model, "rows.csv", "--out", "scores.csv", "--explain", "--false-alarm-rate", 0.02)
     scores, detector, table = pd.read_csv("scores.csv"), flowgauge.load(mixed_model), mixed_rows(1200, seed=1)
     assert list(scores)[:5] == ["log_prob", "score", "p_value", "is_ood", "reason_1"]
@@ -115,7 +115,7 @@ def test_evaluate_and_drift(run, mixed_model):
 def test_bad_input_gets_one_line_and_writes_nothing(
     run, mixed_model, tmp_path, monkeypatch, command, message
 ):
-    monkeypatch.setattr(scoring, "CELLS_PER_BATCH", 6 * 500)
+    monkeypatch.setattr(pipeline, "CELLS_PER_BATCH", 6 * 500)
     table = mixed_rows(1200)
     table.drop(columns="fee").to_csv("narrow.csv", index=False)
     for name, value in (("word", "high"), ("infinite", "inf")):

@@ -9,7 +9,7 @@ from flowgauge.models.engines.choice import fastest_engine, torch_engine
 from flowgauge.models.engines.devices import usable_cores
 from flowgauge.models.image.backbone import Backbone, Embedder
 from flowgauge.models.image.schema import ImageSchema
-from flowgauge.training.optim import distributed
+from flowgauge.training.optim.loop import hides_progress
 
 MAX_FEATURES = 384
 LEAST_SPREAD = 0.01  # of a vector's size, so that copies of one image do not magnify rounding
@@ -58,6 +58,4 @@ def run_backbone(
 
 
 def progress_bar(label: str, images: int, shown: bool) -> tqdm:
-    return tqdm(
-        desc=label, total=images, unit="image", leave=False, disable=not shown or distributed.rank() > 0
-    )
+    return tqdm(desc=label, total=images, unit="image", leave=False, disable=hides_progress(shown))

@@ -1,40 +1,33 @@
 """From normal images to a calibrated model: the table pipeline behind a backbone, and Glow if asked for."""
 
 from dataclasses import asdict, replace
-from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
 from flowgauge.models.engines.devices import use_exact_convolutions
-from flowgauge.models.errors import InputError
 from flowgauge.models.families.base import Architecture
 from flowgauge.models.image import pixels
 from flowgauge.models.image.backbone import DEFAULT_BACKBONE, load_backbone
 from flowgauge.models.image.glow import ImageGlow, bits_per_dimension, count_levels
 from flowgauge.models.image.module import GlowModule, ImageModule
 from flowgauge.models.image.schema import ImageSchema
+from flowgauge.models.image.sources import Images
 from flowgauge.models.layers.weights import seeded
+from flowgauge.models.manifest import DensityEntry
 from flowgauge.models.model import Model
+from flowgauge.training.encoded import train_on_embeddings
 from flowgauge.training.image.embedding import fit_embedder, progress_bar
-from flowgauge.training.image.files import Images, open_images
 from flowgauge.training.image.glow import DEFAULT_HIDDEN, DEFAULT_STEPS, fit_glow, plan_glow
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
-from flowgauge.training.split import split_rows, validation_size
-from flowgauge.training.table.train import train_table
+from flowgauge.training.split import Split, validation_size
 
 MAX_GLOW_SIDE = 64
 IMAGES_TO_JUDGE = 15
-DITHER = 1e-3  # of an embedding's usual spread, which is 1
 
 
-def train_images(data: Any, options: Options) -> Model:
-    if options.ignore or options.context or options.types:
-        raise InputError("images have no columns to ignore, to give a type or to use as context")
-    images = open_images(data)
-    split = split_rows(len(images), options.false_alarm_rate, options.seed)
+def train_images(images: Images, split: Split, options: Options) -> Model:
     device = distributed.training_device(options.device)
     use_exact_convolutions(device)
     name = str(options.backbone or DEFAULT_BACKBONE)
@@ -43,29 +36,22 @@ def train_images(data: Any, options: Options) -> Model:
 
     with_glow = options.arch == "glow"
     embedder, embeddings = fit_embedder(backbone, rows, split.fitting, device, options.progress)
-    table = _fit_detector(
-        embeddings, replace(options, arch="auto", layers=None, hidden=None) if with_glow else options
+    detector, manifest = train_on_embeddings(
+        embeddings,
+        schema,
+        {"name": name, "side": backbone.side},
+        split,
+        replace(options, arch="auto", layers=None, hidden=None) if with_glow else options,
     )
-    detector: Any = table.module
-    manifest = table.manifest | {
-        "schema": schema.to_manifest(),
-        "backbone": {"name": name, "side": backbone.side, "features": embeddings.shape[1]},
-        "embedding": {part: table.manifest[part] for part in ("schema", "density")},
-    }
-    manifest["training"] |= {"parameters": options.to_manifest()}
+    manifest["training"]["parameters"] = options.to_manifest()
     if images.files is not None:
         for entry in manifest["training"]["summary"]["unusual"]:
             entry["file"] = images.files[entry["row"] - 1]
     if with_glow:
         glow, manifest["density"], curve = _fit_pixels(schema, rows, device, options)
-        manifest["training"] |= {"validation_loss": curve}
+        manifest["training"]["validation_loss"] = curve
         module: ImageModule = GlowModule(schema.size, embedder, detector, glow)
     else:
-        manifest["density"] = manifest["density"] | {
-            "log_prob": "of the embedding",
-            "noise_width": 0,
-            "number_noise": 0,
-        }
         module = ImageModule(schema.size, embedder, detector)
     return Model(module, manifest, device=str(device))
 
@@ -91,18 +77,9 @@ def _read(images: Images, side: int, options: Options) -> tuple[ImageSchema, np.
     return replace(schema, grey=grey), rows
 
 
-def _fit_detector(embeddings: np.ndarray, options: Options) -> Model:
-    # Copies of an image would become exact values to match, which another engine's rounding would miss.
-    dither = np.random.default_rng(options.seed).normal(0, DITHER, embeddings.shape)
-    types = dict.fromkeys(map(str, range(embeddings.shape[1])), "number")
-    return train_table(
-        pd.DataFrame(embeddings + dither), replace(options, types=types, backbone=None, image_size=None)
-    )
-
-
 def _fit_pixels(
     schema: ImageSchema, rows: np.ndarray, device: torch.device, options: Options
-) -> tuple[ImageGlow, dict[str, Any], list[tuple[int, float]]]:
+) -> tuple[ImageGlow, DensityEntry, list[tuple[int, float]]]:
     """The flow, its entry in the manifest, and its loss curve. It never scores, so no row is held out."""
     architecture = Architecture(
         "glow", int(options.layers or DEFAULT_STEPS), int(options.hidden or DEFAULT_HIDDEN)
@@ -114,7 +91,7 @@ def _fit_pixels(
     validation, training = flat.tensor_split([min(validation_size(len(rows)), 512)])
     plan = plan_glow(glow, len(training), options.epochs)
     curve = fit_glow(glow, training, validation, plan, options.seed, options.progress, options.checkpoints)
-    entry = {
+    entry: DensityEntry = {
         "architecture": asdict(architecture),
         "levels": count_levels(*schema.size),
         "log_prob": "of the pixels, with fixed dequantisation",

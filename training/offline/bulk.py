@@ -15,8 +15,9 @@ from unittest.mock import patch
 import pandas as pd
 import pyarrow as pa
 
-from flowgauge.models.errors import FlowgaugeError, InputError
+from flowgauge.models.errors import FlowgaugeError, InputError, ModelError, one_line
 from flowgauge.models.model import Model
+from flowgauge.models.store import Identity
 from flowgauge.training.files import NoRowsError, write_csv
 from flowgauge.training.offline.score import score_file
 
@@ -37,7 +38,7 @@ def score_with_ray(
     model = Model.load(model_folder, device="cpu")
     if rate is not None:
         model.calibration.check_rate(rate)
-    job = _Job(model_folder.resolve(), model.version, model.manifest["manifest_checksum"], rate, explain)
+    job = _Job(model_folder.resolve(), model.identity, rate, explain)
     with redirect_stdout(sys.stderr), ray_cluster():  # Ray prints notices, and the scores may go to stdout
         return write_csv(out, _scores(files, job))
 
@@ -86,15 +87,17 @@ def ray_cluster() -> Iterator[None]:
 @dataclass(frozen=True)
 class _Job:
     model_folder: Path
-    version: int  # pinned, as training may add one while the workers start
-    checksum: str  # tells a worker's cached model from one that has replaced it
+    identity: Identity  # pinned, as training may add or replace a version while the workers start
     rate: float | None
     explain: bool
 
 
 @lru_cache(maxsize=1)
 def _worker_model(job: _Job) -> Model:
-    return Model.load(job.model_folder, job.version, device="cpu", threads=1)
+    model = Model.load(job.model_folder, job.identity.version, device="cpu", threads=1)
+    if model.identity != job.identity:
+        raise ModelError(f"{job.model_folder} was replaced while its files were being scored")
+    return model
 
 
 def _score_on_worker(files: pa.Table, job: _Job) -> Iterator[pa.Table]:
@@ -130,6 +133,6 @@ def _scores(files: list[Path], job: _Job) -> Iterator[pd.DataFrame]:
             has_rows = True
             yield result
     except ray.exceptions.RayError as error:
-        raise FlowgaugeError(f"Ray could not finish: {str(error).strip().splitlines()[-1]}") from error
+        raise FlowgaugeError(f"Ray could not finish: {one_line(error, last=True)}") from error
     if not has_rows:
         raise InputError("none of the Parquet files has a data row")

@@ -27,9 +27,9 @@ def measure_drift(model: Model, batches: Iterable[np.ndarray], rate: float = 0.0
     cuts = calibration.scores[-ranks]
     above, flagged, count = np.zeros(len(cuts), dtype=np.int64), 0, 0
     for rows in batches:
-        scores = model.evaluate(rows)[1]
-        above += (scores[:, None] > cuts).sum(0)
-        flagged += int((calibration.p_values(scores) <= calibration.false_alarm_rate).sum())
+        verdicts = model.judge(rows)
+        above += (verdicts.score[:, None] > cuts).sum(0)
+        flagged += int(verdicts.is_ood.sum())
         count += len(rows)
         for index, column in enumerate(columns):
             histograms[index] += column.histogram(rows[:, index])
@@ -85,7 +85,7 @@ def _shift(column: Column, counts: np.ndarray, tests: int) -> dict[str, Any]:
 
 
 def _events(column: Column) -> list[str]:
-    names = [*column.categories, "(other)"]
+    names = column.labels()
     levels = [names[int(level)] if column.kind == "category" else f"{level:g}" for level in column.levels]
     return ["missing", *levels, *([f"up to {edge:g}" for edge in column.edges] or ["unseen"])]
 

@@ -10,9 +10,10 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
 from flowgauge.models.table.cells import as_text
-from flowgauge.models.table.schema import match_name
+from flowgauge.models.table.names import match_name
 from flowgauge.training.offline.knn_baseline import KnnBaseline
 from flowgauge.training.offline.score import read_rows
+from flowgauge.training.pipeline import pipeline
 
 LABELS = {
     **dict.fromkeys(("0", "false", "no", "normal", "inlier"), False),
@@ -32,27 +33,25 @@ def evaluate_file(model: Model, data: Path, label: str, train: Path | None = Non
     """With `train`, the file of training rows, kNN is measured too."""
     knn = None
     if train is not None:
-        if model.schema.kind != "table":
-            raise InputError("--train compares with kNN on a table, but this model scores images")
+        if not model.schema.columns:
+            raise InputError(f"--train compares with kNN on a table, not on {model.schema.unit}s")
         knn = KnnBaseline(model.schema.columns, (rows for _, rows in read_rows(model, train)))
-    label_parts, score_parts, knn_parts = [], [], []
+    hint = pipeline(model.schema.kind).label_hint
+    label_parts, verdict_parts, knn_parts = [], [], []
     for frame, rows in read_rows(model, data):
-        if model.schema.kind == "image" and (label != "folder" or "folder" not in frame):
-            raise InputError(
-                "images take their labels from folders named normal and anomaly; "
-                "give the folder that holds those two, and --label folder"
-            )
+        if hint and label not in frame:
+            raise InputError(hint)
         column = match_name(label, list(frame.columns))
         if str(column) in model.schema.names:
             raise InputError(f"the model was trained on the label; train again with --ignore {column}")
         label_parts.append(_read_labels(frame[column]))
-        score_parts.append(model.evaluate(rows)[1])
+        verdict_parts.append(model.judge(rows))
         if knn is not None:
             knn_parts.append(knn.score(rows))
-    labels, scores = np.concatenate(label_parts), np.concatenate(score_parts)
+    labels = np.concatenate(label_parts)
+    _, scores, _, flagged = map(np.concatenate, zip(*verdict_parts, strict=True))
     if labels.all() or not labels.any():
         raise InputError(f"column {label!r} must mark both normal rows (0) and anomalies (1)")
-    flagged = model.calibration.p_values(scores) <= model.calibration.false_alarm_rate
     figures = {
         "rows": len(labels),
         "anomalies": int(labels.sum()),

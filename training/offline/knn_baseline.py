@@ -1,6 +1,6 @@
 """The detector to beat: a row's mean distance to its nearest training rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
@@ -15,7 +15,7 @@ FARTHEST = 1e100  # keeps squares finite
 class KnnBaseline:
     """Numbers are standardised, with the mean in a gap. Categories are one-hot, and a gap is one of them."""
 
-    def __init__(self, columns: list[Column], training_batches: Iterable[np.ndarray]) -> None:
+    def __init__(self, columns: Sequence[Column], training_batches: Iterable[np.ndarray]) -> None:
         references = _random_rows(training_batches, len(columns))
         self._numbers = [index for index, column in enumerate(columns) if column.kind != "category"]
         self._codes = {

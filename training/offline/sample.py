@@ -8,19 +8,16 @@ import pandas as pd
 
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
-from flowgauge.training.files import write_csv
-from flowgauge.training.image.files import write_images
-from flowgauge.training.offline.score import CELLS_PER_BATCH
+from flowgauge.training.pipeline import pipeline
+
+CELLS_PER_BATCH = 2_000_000
 
 
 def write_samples(
     model: Model, out: Path, n: int, seed: int | None, temperature: float, context: dict[str, str]
 ) -> None:
     batches = _draw(model, n, seed, temperature, pd.DataFrame([context]) if context else None)
-    if model.schema.kind == "image":
-        write_images(out, batches, n)
-    else:
-        write_csv(out, map(model.schema.to_frame, batches))
+    pipeline(model.schema.kind).write_samples(model.schema, out, batches, n)
 
 
 def _draw(

@@ -35,7 +35,7 @@ class Checkpoint:
             return
         partial = self.path.with_suffix(".partial")
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             save_file(state, partial)
             partial.replace(self.path)
         except (OSError, SafetensorError):

@@ -80,7 +80,7 @@ def fit(
     batches = _batches(len(next(iter(training.values()))), own_rows * share, seed, step, best.device)
     label = "resuming" if step else "training"
     bar = tqdm(
-        desc=label, initial=step, total=plan.steps, unit="step", leave=False, disable=not progress or rank > 0
+        desc=label, initial=step, total=plan.steps, unit="step", leave=False, disable=hides_progress(progress)
     )
     with bar:
         for check in range(math.ceil(step / plan.check_every), checks):
@@ -104,6 +104,11 @@ def fit(
         checkpoint.remove()
     curve = enumerate(losses.tolist())
     return [(min(check * plan.check_every, plan.steps), loss) for check, loss in curve if math.isfinite(loss)]
+
+
+def hides_progress(wanted: bool) -> bool | None:
+    """tqdm's `disable`. None lets it draw a bar on a terminal, and nowhere else."""
+    return None if wanted and distributed.rank() == 0 else True
 
 
 def _batches(rows: int, batch_rows: int, seed: int, step: int, device: torch.device) -> Iterator[Tensor]:

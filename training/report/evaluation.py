@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from flowgauge.models.errors import InputError
+from flowgauge.models.model import Model
 from flowgauge.training.offline.evaluate import Evaluation
 from flowgauge.training.offline.knn_baseline import MOST_REFERENCES, NEIGHBOURS
 from flowgauge.training.report.charts import Axis, Chart, Series, percent
@@ -14,7 +15,7 @@ from flowgauge.training.report.pages import render
 GRID = 1000  # a curve keeps one point for each square of this grid that it passes through
 
 
-def write_evaluation_report(out: Path, evaluation: Evaluation, model: str, data: Path) -> None:
+def write_evaluation_report(out: Path, evaluation: Evaluation, model: Model, data: Path) -> None:
     labels, figures = evaluation.labels, evaluation.figures
     prevalence = float(labels.mean())
     roc = [Series("chance", [0, 1], [0, 1], "quiet", "dashed")]
@@ -34,7 +35,8 @@ def write_evaluation_report(out: Path, evaluation: Evaluation, model: str, data:
         precision_recall.append(Series("the model's threshold", *point, "first", "dots"))
     page = render(
         "evaluation.html",
-        model=model,
+        model=model.label,
+        created=model.manifest["created"],
         data=data.name,
         figures=figures,
         neighbours=NEIGHBOURS,

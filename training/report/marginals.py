@@ -1,5 +1,6 @@
 """Each column's training histogram, which the schema keeps, against that of the model's samples."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from flowgauge.models.engines.choice import torch_engine
 from flowgauge.models.model import Model
-from flowgauge.models.table.column import Column
+from flowgauge.models.table.column import OTHER, Column
 from flowgauge.training.report.charts import Axis, Chart, Series, number
 from flowgauge.training.report.summary import affordable_rows
 
@@ -46,7 +47,7 @@ def _draw_from_histogram(column: Column, count: int, random: np.random.Generator
     return lows[bins] + random.random(count) * (highs - lows)[bins]
 
 
-def compare_columns(columns: list[Column], samples: np.ndarray) -> list[Marginal]:
+def compare_columns(columns: Sequence[Column], samples: np.ndarray) -> list[Marginal]:
     """The modelled columns in order; of a wide table, those that differ most."""
     shares = [
         (column, _shares(column.counts), _shares(column.histogram(values)))
@@ -79,7 +80,7 @@ def _outcomes(column: Column, real: np.ndarray, sampled: np.ndarray) -> list[tup
 
 def _level_name(column: Column, level: float) -> str:
     if column.kind == "category":
-        return [*column.categories, "(rare values)"][int(level)]
+        return column.labels()[int(level)].replace(OTHER, "(rare values)")
     if column.kind == "boolean":
         return "true" if level else "false"
     if column.kind == "weekday":

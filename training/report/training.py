@@ -5,43 +5,37 @@ from typing import Any
 import numpy as np
 
 from flowgauge.models.model import Model
+from flowgauge.training.pipeline import pipeline
 from flowgauge.training.report.charts import Axis, Chart, Series, percent
-from flowgauge.training.report.marginals import compare_columns, draw_samples
 from flowgauge.training.report.pages import render
 from flowgauge.training.report.rates import CHANCE, chance_range, random_halves
 
-SAMPLED_IMAGES = 16
 
-
-def training_report(model: Model) -> str:
+def training_report(model: Model, label: str, created: str) -> str:
+    """`label` is the model's name and version."""
     training = model.manifest["training"]
-    summary = training.get("summary")
-    is_table = model.schema.kind == "table"
-    columns = model.schema.columns if is_table else []
+    summary = training["summary"]
+    checks = {
+        "random halves": random_halves(model.calibration.scores),
+        "later half, calibrated on the earlier": summary["later_rows"],
+    }
+    p_values = model.calibration.p_values(np.array([entry["score"] for entry in summary["unusual"]]))
     values: dict[str, Any] = {"marginals": [], "images": []}
-    if is_table:
-        samples = draw_samples(model)
-        values |= {"marginals": compare_columns(columns, samples), "samples": len(samples)}
-    elif model.can_sample:
-        values["images"] = model.schema.to_json(draw_samples(model, SAMPLED_IMAGES))
-
-    checks = {"random halves": random_halves(model.calibration.scores)}
-    if summary:
-        checks["later half, calibrated on the earlier"] = summary["later_rows"]
-    unusual = summary["unusual"] if summary else []
-    p_values = model.calibration.p_values(np.array([entry["score"] for entry in unusual]))
+    values |= pipeline(model.schema.kind).report_values(model)
     return render(
         "training.html",
+        model=label,
+        created=created,
         manifest=model.manifest,
-        unit="row" if is_table else "image",
-        columns=columns,
-        loss=_loss_chart(training.get("validation_loss", [])),
+        unit=model.schema.unit,
+        columns=model.schema.columns,
+        loss=_loss_chart(training["validation_loss"]),
         rate_chart=_rate_chart(checks),
         checks={name: _judged(check) for name, check in checks.items()},
-        drifts=bool(summary) and any(entry["too_many"] for entry in _judged(summary["later_rows"])),
+        drifts=any(entry["too_many"] for entry in _judged(summary["later_rows"])),
         chance=CHANCE,
         summary=summary,
-        unusual=list(zip(unusual, p_values.tolist(), strict=True)),
+        unusual=list(zip(summary["unusual"], p_values.tolist(), strict=True)),
         **values,
     )
 

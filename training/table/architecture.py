@@ -15,7 +15,6 @@ MAX_SPLINE_NUMBERS = 12
 @dataclass(frozen=True)
 class Recipe:
     architecture: Architecture
-    noise: float = 0.0  # added to the standardised numbers in training, which smooths the density
     effort: float = 1.0  # multiplies the default number of steps
 
 

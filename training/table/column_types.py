@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +18,8 @@ from flowgauge.models.table.cells import (
     fold,
 )
 from flowgauge.models.table.column import DATE_KINDS, Column
-from flowgauge.models.table.schema import TableSchema, is_unnamed, match_name, read_series
+from flowgauge.models.table.names import find_names
+from flowgauge.models.table.schema import TableSchema, is_unnamed, read_series
 from flowgauge.training.options import Options
 
 MAX_COLUMNS = 10_000
@@ -42,9 +44,12 @@ def interpret(frame: pd.DataFrame, options: Options) -> Table:
         raise InputError(f"the table has {len(names)} columns, but must have from 1 to {MAX_COLUMNS}")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"column {repeated[0]!r} is there more than once")
-    ignored = {match_name(str(name), names): "as asked" for name in options.ignore}
-    context = {match_name(str(name), names) for name in options.context}
-    types = {match_name(str(name), names): kind for name, kind in options.types.items()}
+
+    def meant(given: Iterable[str]) -> list[str]:
+        return [names[position] for position in find_names(map(str, given), names)]
+
+    ignored, context = dict.fromkeys(meant(options.ignore), "as asked"), set(meant(options.context))
+    types = dict(zip(meant(options.types), options.types.values(), strict=True))
 
     columns = []
     for position, name in enumerate(names):

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from flowgauge.models.errors import InputError
 from flowgauge.models.table.column import Column
+from flowgauge.training.table.categories import learn_categories
 
-MAX_CATEGORIES = 200
-MAX_RARE = 1000
-NOVELTY_SHARE = 0.002  # where new categories come more often than this, "other" is a normal outcome
+LARGEST = 1e304  # a sample may lie SATURATION times farther out, and must still be a float
 POINT_MASS_SHARE = 0.03
 QUANTILES = (0, 0.01, 0.05, *np.linspace(0.1, 0.9, 9), 0.95, 0.99, 1)
 SATURATION = 1e3  # times the farthest fitting value's distance from the centre
@@ -21,10 +21,15 @@ def learn_column(column: Column, values: np.ndarray) -> tuple[Column, np.ndarray
     column = replace(column, missing=len(known) < len(values))
     codes = None
     if column.kind == "category":
-        column, codes = _learn_categories(column, known)
+        column, codes = learn_categories(column, known)
         values = recode(values, codes)
     else:
         distinct, counts = np.unique(known, return_counts=True)
+        if (np.abs(distinct) > LARGEST).any():
+            raise InputError(
+                f"column {column.name!r} holds {max(distinct, key=abs):g}, but training takes numbers up to "
+                f"{LARGEST:g} in size; if that value stands for a gap, leave its cells empty"
+            )
         column.decimals = _decimals(distinct)
         if _is_discrete(column, distinct, counts):
             column.levels = distinct.tolist()
@@ -53,24 +58,6 @@ def narrow_column(column: Column, values: np.ndarray) -> Column:
     else:
         column = replace(column, levels=[level for level in column.levels if level in distinct])
     return replace(column, counts=column.histogram(values).tolist())
-
-
-def _learn_categories(column: Column, known: np.ndarray) -> tuple[Column, np.ndarray]:
-    counts = np.bincount(known.astype(np.int64), minlength=len(column.categories))
-    # By Good and Turing, the share of values seen once estimates the chance that the next one is new.
-    least = 2 if (counts == 1).sum() > NOVELTY_SHARE * len(known) else 1
-    by_count = np.argsort(-counts, kind="stable")
-    kept = np.sort(by_count[counts[by_count] >= least][:MAX_CATEGORIES])
-    pooled = by_count[len(kept) : np.count_nonzero(counts)]
-    codes = np.full(len(counts), float(len(kept)))
-    codes[kept] = np.arange(len(kept))
-    names = column.categories
-    return replace(
-        column,
-        categories=[names[code] for code in kept],
-        rare=[names[code] for code in pooled[:MAX_RARE]],
-        levels=[float(code) for code in range(len(kept) + bool(len(pooled)))],
-    ), codes
 
 
 def _is_discrete(column: Column, distinct: np.ndarray, counts: np.ndarray) -> bool:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from flowgauge.models.families import family
-from flowgauge.models.layers.base import masked
 from flowgauge.models.layers.weights import seeded
 from flowgauge.models.table.column import Column
 from flowgauge.models.table.density.joint import TableDensity
@@ -25,10 +24,9 @@ FULL_RATE_WIDTH = 128  # a wider layer sums more of Adam's equal steps, so its r
 class TableObjective(nn.Module):
     """The negative log-likelihood in the user's units, with each number spread over its resolution."""
 
-    def __init__(self, density: TableDensity, noise: float) -> None:
+    def __init__(self, density: TableDensity) -> None:
         super().__init__()
         self.density = density
-        self.noise = noise
         self.spreads = bool(density.codec.resolution.any())
 
     def prepare(self, rows: np.ndarray) -> Batch:
@@ -61,10 +59,6 @@ class TableObjective(nn.Module):
             offsets = torch.empty_like(scaled).uniform_(-0.5, 0.5, generator=generator)
             scaled = scaled + offsets * density.codec.resolution
         numbers, log_jacobian = density.codec.warp(scaled, present)
-        if self.noise:
-            numbers = numbers + masked(
-                torch.empty_like(numbers).normal_(0, self.noise, generator=generator), present
-            )
         context = batch.get("context")
         rest = density.state_log_prob(log_jacobian, states, context)
         return numbers, density.condition(states, context), present, rest
@@ -81,7 +75,7 @@ def fit_density(
     device = distributed.training_device(options.device)
     with seeded(options.seed):
         density = TableDensity(columns, recipe.architecture).to(device)
-    objective = TableObjective(density, recipe.noise)
+    objective = TableObjective(density)
     validation, training = (
         objective.prepare(rows[:validation_rows]),
         objective.prepare(rows[validation_rows:]),

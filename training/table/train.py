@@ -10,6 +10,7 @@ import torch
 
 from flowgauge.models.calibration import Calibration
 from flowgauge.models.engines.choice import torch_engine
+from flowgauge.models.manifest import Manifest
 from flowgauge.models.model import Model
 from flowgauge.models.table.column import Column
 from flowgauge.models.table.module import TableModule
@@ -17,7 +18,7 @@ from flowgauge.models.table.schema import TableSchema
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
 from flowgauge.training.report.summary import summarise_table
-from flowgauge.training.split import Split, split_rows, validation_size
+from flowgauge.training.split import Split, validation_size
 from flowgauge.training.table.architecture import Recipe, choose_recipe
 from flowgauge.training.table.column_types import interpret
 from flowgauge.training.table.columns import learn_column, narrow_column, recode
@@ -25,8 +26,8 @@ from flowgauge.training.table.density import fit_density
 from flowgauge.training.table.scoring.fusion import fit_scorer
 
 
-def train_table(frame: pd.DataFrame, options: Options) -> Model:
-    split = split_rows(len(frame), options.false_alarm_rate, options.seed)
+def train_table(frame: pd.DataFrame, split: Split, options: Options) -> Model:
+    """The index of `frame` gives the numbers by which the report names its rows, counted from 0."""
     table = interpret(frame, options)
     rows = table.rows.astype(np.float64, copy=False)
     columns = []
@@ -49,7 +50,10 @@ def train_table(frame: pd.DataFrame, options: Options) -> Model:
         scores = np.where(repeated, np.maximum(scores, unseen), unseen)
 
     density = module.density
-    manifest = {
+    summary = summarise_table(module, columns, rows, calibrating, scores, partial(_scores, module))
+    for entry in summary["unusual"]:
+        entry["row"] = int(frame.index[entry["row"] - 1]) + 1
+    manifest: Manifest = {
         "schema": TableSchema(columns, table.schema.source_names, table.schema.named).to_manifest(),
         "density": {
             "architecture": asdict(recipe.architecture),
@@ -57,16 +61,16 @@ def train_table(frame: pd.DataFrame, options: Options) -> Model:
             "noise_width": density.noise_width,
             "number_noise": density.number_noise,
             "layers": [type(layer).__name__ for layer in density.flow.layers],
-            **facts,
+            **facts,  # type: ignore[typeddict-item]
         },
-        "scorer": {"name": module.scorer.name},
+        "scorer": {"name": str(module.scorer.name)},
         "calibration": Calibration.fit(scores, options.false_alarm_rate, split.method).to_manifest(),
         "training": {
             "rows": len(rows),
             "parameters": options.to_manifest(),
             "ignored": table.ignored,
             "validation_loss": curve,
-            "summary": summarise_table(module, columns, rows, calibrating, scores, partial(_scores, module)),
+            "summary": summary,
         },
     }
     return Model(module, manifest, device=str(distributed.training_device(options.device)))

@@ -81,9 +81,9 @@ def test_a_damaged_file_is_read_or_refused(format, place, damage):
     place %= len(content)
     content[place : place + len(damage)] = damage
     try:
-        assert AS_IS.from_bytes(content).shape == (1, 6, 10, 3)
+        assert AS_IS.from_json(AS_IS.parse(bytes(content), 1)).shape == (1, 6, 10, 3)
     except InputError as error:
-        assert str(error).startswith("the image in the body: it")
+        assert str(error).startswith("image 1 in the body: it")
 
 
 def test_a_request_is_bounded_as_a_whole(monkeypatch):

@@ -29,6 +29,10 @@ from tests.tables import mixed_rows, numeric_rows
 MARKUP = '"><script>alert(1)</script>{{ 7 * 7 }}'
 
 
+def report_of(detector):
+    return training_report(detector.model_, "model:1", "2025-01-31")
+
+
 class Page(HTMLParser):
     """The tags of a report, and the texts and curves of each section."""
 
@@ -73,7 +77,7 @@ def test_odd_rows_are_named_by_number_and_no_row_is_kept(work, monkeypatch):
     rows = numeric_rows(3000)
     rows[[16, 1233, 2999], [0, 2, 3]] = 23.456, -25.678, 27.891
     detector = fit(rows)
-    html = training_report(detector.model_)
+    html = report_of(detector)
     cells = Page(html).texts["unusual"]
     assert {"17", "1234", "3000"} == set(cells[cells.index("Used for") + 1 :: 4][:3])
     assert ("most extreme numbers" in html) == (work == 1)
@@ -84,7 +88,7 @@ def test_odd_rows_are_named_by_number_and_no_row_is_kept(work, monkeypatch):
 
 def test_data_that_drifts_fails_the_check_of_the_rate():
     rows = numeric_rows(3000) * np.linspace(1, 3, 3000)[:, None]
-    page = Page(training_report(fit(rows).model_))
+    page = Page(report_of(fit(rows)))
     assert "expect more false alarms" in page.texts["drift"][0]
     assert any("too many" in text for text in page.texts["calibration"])
 
@@ -104,7 +108,7 @@ def test_names_and_values_stay_text_in_a_tiny_table_of_every_kind():
     moments = pd.date_range("2024-01-01", periods=12, freq="77h")
     frame = frame.assign(tag=MARKUP, empty=np.nan, same=3.0, day=moments, hour=moments, weekday=moments)
     detector = fit(frame, types={"day": "date", "weekday": "weekday"}, context=["service", "seconds"])
-    page = Page(training_report(detector.model_))
+    page = Page(report_of(detector))
     assert "script" not in page.tags
     assert page.texts["marginals"].count(MARKUP) == 2
     assert "seconds" not in page.texts["marginals"]

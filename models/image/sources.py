@@ -1,21 +1,22 @@
-"""Users' images, from a folder, a file or memory, read a batch at a time. Also writes samples."""
+"""Users' images, from a folder, a file or memory, read a batch at a time."""
 
 import logging
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from flowgauge.models.engines.devices import usable_cores
 from flowgauge.models.errors import InputError
 from flowgauge.models.image import pixels
-from flowgauge.models.image.schema import ImageSchema, check_stack, naming
+from flowgauge.models.image.pixels import check_stack, naming
+
+if TYPE_CHECKING:
+    from flowgauge.models.image.schema import ImageSchema
 
 FORMATS = (*pixels.WEB_FORMATS, "BMP", "TIFF", "WEBP")
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
@@ -47,7 +48,7 @@ class Images:
                 pixels.from_pillow(item) if _is_pillow(item) else pixels.from_array(np.asarray(item), white)
             )
 
-    def batches(self, schema: ImageSchema) -> Iterator[np.ndarray]:
+    def batches(self, schema: "ImageSchema") -> Iterator[np.ndarray]:
         with ThreadPoolExecutor(min(MAX_READERS, usable_cores())) as pool:
             for start in range(0, len(self), BATCH_IMAGES):
                 indices = range(start, min(start + BATCH_IMAGES, len(self)))
@@ -90,16 +91,6 @@ def open_images(data: Any) -> Images:
     return Images(data)
 
 
-def read_images(data: Path, schema: ImageSchema) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
-    """Each batch as a frame with its images' `file` and top `folder`, if they have any, and as rows."""
-    images = open_images(data)
-    frame = pd.DataFrame(index=range(len(images)))
-    if images.files is not None:
-        frame = frame.assign(file=images.files, folder=[name.split("/")[0] for name in images.files])
-    for start, rows in zip(range(0, len(images), BATCH_IMAGES), images.batches(schema), strict=True):
-        yield frame.iloc[start : start + len(rows)], rows
-
-
 def _as_text(name: str) -> str:
     """A file's name need not be UTF-8, but what is written out must be."""
     return os.fsencode(name).decode(errors="backslashreplace")
@@ -139,18 +130,3 @@ def _find_files(folder: Path) -> list[str]:
     if others := sorted(set(found) - set(images)):
         logger.warning("Passed over %d files that are not images, such as %r.", len(others), others[0])
     return images
-
-
-def write_images(folder: Path, batches: Iterator[np.ndarray], count: int) -> None:
-    """Numbered PNG files. None that is there already is replaced."""
-    first = next(batches)  # a model that cannot sample says so before anything else
-    if folder.suffix.lower() in (".csv", *SUFFIXES) or (folder.exists() and not folder.is_dir()):
-        raise InputError("sampled images are written as PNG files, so --out must name a folder")
-    if taken := min(folder.glob("sample-*.png"), default=None):
-        raise InputError(f"{taken} is there already; choose another folder")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for number, image in enumerate(chain(first, chain.from_iterable(batches)), 1):
-            (folder / f"sample-{number:0{len(str(count))}}.png").write_bytes(pixels.to_png(image))
-    except OSError as error:
-        raise InputError(f"could not write images to {folder}: {error.strerror}") from None

@@ -1,0 +1,64 @@
+"""The contents of a version's manifest.json."""
+
+from typing import Any, NotRequired, TypedDict
+
+
+class DensityEntry(TypedDict):
+    architecture: dict[str, Any]  # the fields of `Architecture`
+    log_prob: str  # in words, what `log_prob` is the density of
+    noise_width: int  # the normal values that one sample takes; 0 if the model cannot sample
+    number_noise: int  # how many of them, from the first, the temperature scales
+    layers: list[str]
+    integration_error: NotRequired[float]
+    levels: NotRequired[int]
+    bits_per_dimension: NotRequired[float]
+
+
+class ScorerEntry(TypedDict):
+    name: str
+
+
+class CalibrationEntry(TypedDict):
+    method: str
+    rows: int
+    false_alarm_rate: float
+    scores: list[float]
+
+
+class TrainingEntry(TypedDict):
+    rows: int
+    parameters: dict[str, Any]  # of `FlowDetector`
+    ignored: dict[str, str]  # for each column that was left out, why
+    validation_loss: list[tuple[int, float]]
+    summary: dict[str, Any]  # what the report needs from the training rows
+
+
+class EmbeddingEntry(TypedDict):
+    """The table model behind an encoder."""
+
+    schema: dict[str, Any]
+    density: DensityEntry
+
+
+class Manifest(TypedDict):
+    schema: dict[str, Any]  # each kind's own; see `Schema.to_manifest`
+    density: DensityEntry
+    scorer: ScorerEntry
+    calibration: CalibrationEntry
+    training: TrainingEntry
+
+    # Only a model with an encoder has these.
+    backbone: NotRequired[dict[str, Any]]
+    embedding: NotRequired[EmbeddingEntry]
+
+    # Saving adds these.
+    format_version: NotRequired[int]
+    created: NotRequired[str]
+    libraries: NotRequired[dict[str, str]]
+    checksums: NotRequired[dict[str, str]]
+    manifest_checksum: NotRequired[str]  # it covers the files' checksums, and so identifies the version
+
+
+def holds_training_rows(manifest: Manifest) -> bool:
+    """Every score but the plain likelihood compares a row with stored ones."""
+    return manifest["scorer"]["name"] != "likelihood"

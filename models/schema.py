@@ -1,0 +1,119 @@
+"""The contract between a kind of input and everything else: Python, the command line and the service."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from flowgauge.models.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+    from flowgauge.models.manifest import Manifest
+    from flowgauge.models.table.column import Column
+
+NPY = "application/x-npy"
+ARROW = "application/vnd.apache.arrow.stream"
+
+Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+Reasons = list[dict[str, Any]]
+
+
+class Schema(ABC):
+    """Converts between the forms that users hold and a model's rows.
+
+    The model's rows are one array with a row along its first axis: a matrix of numbers for a table, a stack
+    of pixels for images. The `from_` methods make that array, and raise an InputError that names the row at
+    fault. The `to_` methods turn it back. With `latent`, the rows are points in the flow's latent space.
+    """
+
+    kind: ClassVar[str]
+    unit: ClassVar[str] = "row"  # what users call one row
+    media_types: ClassVar[tuple[str, ...]]  # the request bodies that it takes besides JSON
+    requires: ClassVar[tuple[str, ...]] = ()  # the packages that serving needs besides flowgauge's own
+    is_costly: ClassVar[bool] = False  # a row takes milliseconds, so it gets a thread, and the GPU if any
+
+    width: int  # the numbers in a row
+    chunk_rows: int  # how many rows an engine should take at once
+
+    # These stay empty where a row is a single value, such as an image.
+    columns: Sequence["Column"] = ()
+    names: Sequence[str] = ()  # the columns that a request must hold
+    source_names: Sequence[str] = ()  # all columns of the training data
+    named: bool = False
+
+    @classmethod
+    @abstractmethod
+    def from_manifest(cls, entry: dict[str, Any]) -> Self: ...
+
+    @abstractmethod
+    def to_manifest(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """What a client needs to build rows. It must hold nothing that gives away a training row."""
+
+    @abstractmethod
+    def example(self, count: int) -> np.ndarray:
+        """Made-up rows for warming and checking engines."""
+
+    @abstractmethod
+    def parse(self, content: bytes, max_rows: int) -> "list[Any] | pd.DataFrame":
+        """A body in one of the kind's own media types, as input to `from_json` or `from_frame`.
+
+        It may stop once it has more than `max_rows` rows.
+        """
+
+    @abstractmethod
+    def from_json(self, inputs: list[Any], latent: bool = False, rows_before: int = 0) -> np.ndarray:
+        """Errors number the rows as if `rows_before` others came first."""
+
+    @abstractmethod
+    def from_array(self, array: np.ndarray, latent: bool = False) -> np.ndarray: ...
+
+    @abstractmethod
+    def from_python(self, data: Any, latent: bool = False) -> np.ndarray:
+        """Rows from whatever `FlowDetector` is given in memory."""
+
+    def from_frame(self, frame: "pd.DataFrame | pa.Table") -> np.ndarray:
+        raise InputError(f"this model takes whole {self.unit}s, not named columns")
+
+    @abstractmethod
+    def to_json(self, rows: np.ndarray, latent: bool = False) -> list[Any] | np.ndarray: ...
+
+    @abstractmethod
+    def to_python(self, rows: np.ndarray, latent: bool = False) -> Any: ...
+
+    def to_frame(self, rows: np.ndarray) -> "pd.DataFrame":
+        raise InputError(f"{self.unit}s have no columns to write")
+
+    @abstractmethod
+    def as_sent(self, source: Any, indices: Sequence[int]) -> list[Any]:
+        """Some rows of what a `from_` method has accepted, for JSON, with no value but the caller's own."""
+
+    def context(self) -> "Schema | None":
+        """The schema of what a sample must be given, if the density is conditional."""
+        return None
+
+    def explain(self, evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
+        """For each row, the `top` reasons why it is unusual."""
+        raise InputError("only models of tables can explain a row")
+
+    def quote(self, reasons: Reasons, sent: Any) -> None:
+        """Put the caller's own words into a row's reasons, from the row as `as_sent` gives it."""
+        return None
+
+    def count_novelties(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """For each of `columns`, its gaps and its unseen values. None where there can be neither."""
+        return None
+
+    def takes_as_it_is(self, array: object) -> bool:
+        """Whether engines can read it with no conversion, and the scores would show an infinity in it."""
+        return False
+
+    def facts(self, manifest: "Manifest") -> dict[str, str]:
+        """The lines that `flowgauge info` adds for this kind."""
+        return {}

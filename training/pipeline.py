@@ -1,0 +1,60 @@
+"""The contract between a kind of input and the offline jobs. The kind's `pipeline.py` has a `PIPELINE`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sized
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from flowgauge.models.kinds import KINDS
+from flowgauge.models.model import Model
+from flowgauge.models.schema import Schema
+from flowgauge.training.options import Options
+from flowgauge.training.split import Split
+
+Examples = TypeVar("Examples", bound=Sized)
+OwnSchema = TypeVar("OwnSchema", bound=Schema)
+
+
+class Pipeline(ABC, Generic[Examples, OwnSchema]):
+    """`data` is a path, or whatever `FlowDetector.fit` was given in memory."""
+
+    identifiers: ClassVar[tuple[str, ...]] = ()  # the columns of `read_batches` that `score` writes out
+    label_hint: ClassVar[str] = ""  # what `evaluate` says when it cannot find the labels
+
+    @abstractmethod
+    def recognises(self, data: Any, options: Options) -> bool:
+        """Whether the data is of this kind, when the user has named none."""
+
+    @abstractmethod
+    def open(self, data: Any, options: Options) -> Examples: ...
+
+    @abstractmethod
+    def train(self, examples: Examples, split: Split, options: Options) -> Model:
+        """A calibrated model. Nothing may be fitted to the examples that `split` holds out."""
+
+    @abstractmethod
+    def read_batches(self, schema: OwnSchema, data: Path) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+        """Each batch as the file has it, indexed by its position in the file, and as the model's rows."""
+
+    @abstractmethod
+    def write_samples(
+        self, schema: OwnSchema, out: Path, batches: Iterator[np.ndarray], count: int
+    ) -> None: ...
+
+    @abstractmethod
+    def report_values(self, model: Model) -> dict[str, Any]:
+        """What the training report shows of the model's samples."""
+
+
+def pipeline(kind: str) -> Pipeline[Any, Any]:
+    return import_module(f"flowgauge.training.{kind}.pipeline").PIPELINE
+
+
+def pipeline_for(data: Any, options: Options) -> Pipeline[Any, Any]:
+    if options.kind is not None:
+        return pipeline(options.kind)
+    return next(found for found in map(pipeline, KINDS) if found.recognises(data, options))

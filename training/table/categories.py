@@ -1,0 +1,26 @@
+"""Choose which categories of a column are known by name, and which are pooled as "other"."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from flowgauge.models.table.column import Column
+
+MAX_CATEGORIES = 200
+NOVELTY_SHARE = 0.002  # where new categories come more often than this, "other" is a normal outcome
+
+
+def learn_categories(column: Column, known: np.ndarray) -> tuple[Column, np.ndarray]:
+    """The column with its commonest categories, and the new code of each old one.
+
+    A value that a single row holds may identify a person, so it is never kept.
+    """
+    counts = np.bincount(known.astype(np.int64), minlength=len(column.categories))
+    by_count = np.argsort(-counts, kind="stable")
+    kept = np.sort(by_count[counts[by_count] > 1][:MAX_CATEGORIES])
+    codes = np.full(len(counts), float(len(kept)))
+    codes[kept] = np.arange(len(kept))
+    # By Good and Turing, the share of values seen once estimates the chance that the next one is new.
+    pools = (counts == 1).sum() > NOVELTY_SHARE * len(known) or (counts > 1).sum() > MAX_CATEGORIES
+    levels = [float(code) for code in range(len(kept) + bool(pools))]
+    return replace(column, categories=[column.categories[code] for code in kept], levels=levels), codes

@@ -1,0 +1,59 @@
+"""Tables in the offline jobs."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from flowgauge.models.model import Model
+from flowgauge.models.table.schema import TableSchema, as_table
+from flowgauge.training.files import Kind, read_batches, read_table, write_csv
+from flowgauge.training.options import Options
+from flowgauge.training.pipeline import Pipeline
+from flowgauge.training.report.marginals import compare_columns, draw_samples
+from flowgauge.training.split import Split
+from flowgauge.training.table.train import train_table
+
+CELLS_PER_BATCH = 2_000_000
+FILE_KINDS: dict[str, Kind] = {
+    "number": "number",
+    "boolean": "number",
+    "category": "text",
+    "date": "datetime",
+    "time_of_day": "datetime",
+    "weekday": "datetime",
+}
+
+
+class TablePipeline(Pipeline[pd.DataFrame, TableSchema]):
+    def recognises(self, data: Any, options: Options) -> bool:
+        return True
+
+    def open(self, data: Any, options: Options) -> pd.DataFrame:
+        """The index holds each row's position, as `score` would count it."""
+        if not isinstance(data, Path):
+            return pd.DataFrame(as_table(data), copy=False).reset_index(drop=True)
+        kinds = {name: FILE_KINDS[kind] for name, kind in options.types.items()}
+        return read_table(data, kinds | dict.fromkeys(options.ignore, "text"))
+
+    def train(self, examples: pd.DataFrame, split: Split, options: Options) -> Model:
+        return train_table(examples, split, options)
+
+    def read_batches(self, schema: TableSchema, data: Path) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+        kinds = {column.name: FILE_KINDS[column.kind] for column in schema.columns}
+        for frame in read_batches(data, kinds, min(65_536, CELLS_PER_BATCH // schema.width)):
+            yield frame, schema.from_frame(frame, frame.index[0])
+
+    def write_samples(
+        self, schema: TableSchema, out: Path, batches: Iterator[np.ndarray], count: int
+    ) -> None:
+        write_csv(out, map(schema.to_frame, batches))
+
+    def report_values(self, model: Model) -> dict[str, Any]:
+        samples = draw_samples(model)
+        return {"marginals": compare_columns(model.schema.columns, samples), "samples": len(samples)}
+
+
+PIPELINE = TablePipeline()
