@@ -48,6 +48,9 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         ignore: Sequence[str] = (),
         context: Sequence[str] = (),
         types: Mapping[str, str] | None = None,
+        time: str | None = None,
+        series: str | None = None,
+        window: int | None = None,
         backbone: str | None = None,
         image_size: int | None = None,
         device: str = "auto",
@@ -64,6 +67,9 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         self.ignore = ignore
         self.context = context
         self.types = types
+        self.time = time
+        self.series = series
+        self.window = window
         self.backbone = backbone
         self.image_size = image_size
         self.device = device
@@ -90,6 +96,9 @@ class FlowDetector(OutlierMixin, BaseEstimator):
             ignore=[self.ignore] if isinstance(self.ignore, str) else self.ignore,
             context=[self.context] if isinstance(self.context, str) else self.context,
             types=self.types or {},
+            time=self.time,
+            series=self.series,
+            window=self.window,
             backbone=self.backbone,
             image_size=self.image_size,
             seed=int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)),

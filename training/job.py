@@ -13,7 +13,6 @@ from flowgauge.training.export import export, save
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
 from flowgauge.training.pipeline import pipeline_for
-from flowgauge.training.split import split_rows
 
 CHECKPOINTS = ".checkpoints"
 
@@ -22,9 +21,7 @@ def train(data: Any, options: Options) -> Model:
     """A calibrated model of `data`, which is a path or is in memory."""
     pipeline = pipeline_for(data, options)
     examples = pipeline.open(data, options)
-    model = pipeline.train(
-        examples, split_rows(len(examples), options.false_alarm_rate, options.seed), options
-    )
+    model = pipeline.train(examples, pipeline.split(examples, options), options)
     if isinstance(data, Path):
         model.readers = Readers.of(data)
     return model

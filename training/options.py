@@ -15,6 +15,7 @@ LIMITS = {
     "layers": (1, 256),
     "hidden": (1, 4096),
     "epochs": (1, 1_000_000),
+    "window": (1, 4096),
     "image_size": (8, 1024),
     "seed": (0, 2**62),
 }
@@ -34,6 +35,9 @@ class Options:
     ignore: Sequence[str] = ()
     context: Sequence[str] = ()
     types: Mapping[str, str] = field(default_factory=dict)
+    time: str | None = None
+    series: str | None = None
+    window: int | None = None
     backbone: str | None = None
     image_size: int | None = None
     seed: int = 0
@@ -45,6 +49,8 @@ class Options:
         _require_one_of("the architecture", self.arch, ("auto", *families.NAMES))
         if self.kind is not None:
             _require_one_of("the kind", self.kind, KINDS)
+        if self.time is None and (self.series is not None or self.window is not None):
+            raise InputError("--series and --window describe a time series, so they need --time COL")
         if self.transform is not None:
             _require_one_of("the transform", self.transform, ("affine", "spline"))
             if self.arch not in ("maf", "iaf"):
@@ -60,7 +66,7 @@ class Options:
         """The choices that shape a model, under the names of `FlowDetector`'s parameters."""
         sizes = {
             name: getattr(self, name) and int(getattr(self, name))
-            for name in ("layers", "hidden", "epochs", "image_size")
+            for name in ("layers", "hidden", "epochs", "window", "image_size")
         }
         return sizes | {
             "kind": self.kind,
@@ -69,6 +75,8 @@ class Options:
             "ignore": [str(name) for name in self.ignore],
             "context": [str(name) for name in self.context],
             "types": {str(name): kind for name, kind in self.types.items()},
+            "time": self.time,
+            "series": self.series,
             "backbone": self.backbone and str(self.backbone),
             "random_state": self.seed,
         }

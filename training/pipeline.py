@@ -13,7 +13,7 @@ from flowgauge.models.kinds import KINDS
 from flowgauge.models.model import Model
 from flowgauge.models.schema import Schema
 from flowgauge.training.options import Options
-from flowgauge.training.split import Split
+from flowgauge.training.split import Split, split_rows
 
 Examples = TypeVar("Examples", bound=Sized)
 OwnSchema = TypeVar("OwnSchema", bound=Schema)
@@ -31,6 +31,10 @@ class Pipeline(ABC, Generic[Examples, OwnSchema]):
 
     @abstractmethod
     def open(self, data: Any, options: Options) -> Examples: ...
+
+    def split(self, examples: Examples, options: Options) -> Split:
+        """Which examples fit the model and which calibrate it. By default they are taken as independent."""
+        return split_rows(len(examples), options.false_alarm_rate, options.seed)
 
     @abstractmethod
     def train(self, examples: Examples, split: Split, options: Options) -> Model:

@@ -1,0 +1,22 @@
+"""The arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from flowgauge.models.errors import InputError
+
+Folder = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
+Data = Annotated[Path, Argument(help="CSV, Parquet, .xlsx, JSON Lines or .npy; or a folder of images.")]
+Out = Annotated[Path, Option(help="The CSV file to write; for sampled images, a folder.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+STANDARD_OUTPUT = Path("/dev/stdout")
+
+
+def pairs(entries: list[str] | None, form: str) -> dict[str, str]:
+    for entry in entries or ():
+        if "=" not in entry:
+            raise InputError(f"{entry!r} does not have the form {form}")
+    return dict(entry.split("=", 1) for entry in entries or ())

@@ -1,0 +1,108 @@
+"""Commands that run a saved model over files."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+from flowgauge.commands.arguments import STANDARD_OUTPUT, Data, Device, Folder, Json, Out, pairs
+from flowgauge.models.errors import InputError
+
+app = Typer()
+
+
+@app.command()
+def score(
+    folder: Folder,
+    data: Data,
+    out: Out = STANDARD_OUTPUT,
+    explain: Annotated[bool, Option("--explain", help="Add three reasons to each flagged row.")] = False,
+    false_alarm_rate: Annotated[float | None, Option(help="In place of the model's own.")] = None,
+    ray: Annotated[bool, Option("--ray", help="Score a folder of Parquet files on Ray.")] = False,
+    device: Device = "auto",
+) -> None:
+    """Write log_prob, score, p_value and is_ood for each row, in input order."""
+    from flowgauge.models.model import Model
+    from flowgauge.training.files import write_csv
+    from flowgauge.training.offline.bulk import score_with_ray
+    from flowgauge.training.offline.score import score_file
+
+    if ray:
+        if device not in ("auto", "cpu"):
+            raise InputError("--ray scores on CPU cores; leave out --device")
+        score_with_ray(folder, data, out, false_alarm_rate, explain)
+        return
+    if out.is_file() and data.is_file() and out.samefile(data):
+        raise InputError(f"--out would overwrite the data in {data}")
+    write_csv(out, score_file(Model.load(folder, device=device), data, false_alarm_rate, explain))
+
+
+@app.command()
+def sample(
+    folder: Folder,
+    n: Annotated[int, Option("-n", min=1, help="How many rows.")] = 10,
+    out: Out = STANDARD_OUTPUT,
+    seed: int | None = None,
+    temperature: Annotated[float, Option(help="Below 1 keeps numbers nearer the usual.")] = 1.0,
+    context: Annotated[list[str] | None, Option(metavar="COL=VALUE", help="For a conditional model.")] = None,
+    device: Device = "auto",
+) -> None:
+    """Draw new rows from the fitted density."""
+    from flowgauge.models.model import Model
+    from flowgauge.training.offline.sample import write_samples
+
+    given = pairs(context, "--context COL=VALUE")
+    write_samples(Model.load(folder, device=device), out, n, seed, temperature, given)
+
+
+@app.command()
+def evaluate(
+    folder: Folder,
+    data: Data,
+    label: Annotated[
+        str, Option(metavar="COL", help="The column with 1 for an anomaly, 0 for a normal row.")
+    ],
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Write ROC and precision-recall curves.")
+    ] = None,
+    train: Annotated[
+        Path | None, Option(metavar="FILE", help="The training rows, to compare with kNN.")
+    ] = None,
+    as_json: Json = False,
+    device: Device = "auto",
+) -> None:
+    """Measure detection on labelled rows."""
+    from flowgauge import display
+    from flowgauge.models.model import Model
+    from flowgauge.training.offline.evaluate import evaluate_file
+    from flowgauge.training.report.evaluation import write_evaluation_report
+
+    if report is not None and report.suffix.lower() not in (".html", ".htm"):  # so never the data itself
+        raise InputError(f"--report writes a web page, so {report} must end in .html")
+    model = Model.load(folder, device=device)
+    evaluation = evaluate_file(model, data, label, train)
+    if report is not None:
+        write_evaluation_report(report, evaluation, model, data)
+    print(json.dumps(evaluation.figures) if as_json else display.evaluation_text(evaluation.figures))
+
+
+@app.command()
+def drift(
+    folder: Folder,
+    data: Data,
+    false_alarm_rate: Annotated[
+        float, Option(help="How often an unshifted batch may be called drifted.")
+    ] = 0.01,
+    as_json: Json = False,
+    device: Device = "auto",
+) -> None:
+    """Say whether a whole batch has shifted, and in which columns."""
+    from flowgauge import display
+    from flowgauge.models.model import Model
+    from flowgauge.training.offline.drift import measure_drift
+    from flowgauge.training.offline.score import read_rows
+
+    model = Model.load(folder, device=device)
+    result = measure_drift(model, (rows for _, rows in read_rows(model, data)), false_alarm_rate)
+    print(json.dumps(result) if as_json else display.drift_text(result))

@@ -1,0 +1,67 @@
+"""Commands that fit models."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+from flowgauge.commands.arguments import Data, Device, pairs
+from flowgauge.models.families import NAMES
+from flowgauge.models.kinds import KINDS
+from flowgauge.training.options import TYPES, Options
+
+app = Typer()
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Annotated[Path, Option(metavar="MODEL", help="The model folder that gets a new version.")],
+    kind: Annotated[str | None, Option(help=f"{', '.join(KINDS)}. [default: inferred]")] = None,
+    arch: Annotated[str, Option(help=f"auto, {', '.join(NAMES)}.")] = "auto",
+    layers: Annotated[int | None, Option(help="How many transforms.")] = None,
+    hidden: Annotated[int | None, Option(help="Units in each of a transform's two hidden layers.")] = None,
+    transform: Annotated[str | None, Option(help="affine or spline, for maf and iaf.")] = None,
+    epochs: Annotated[int | None, Option(help="The most passes over the rows.")] = None,
+    ignore: Annotated[list[str] | None, Option(metavar="COL", help="Leave a column out.")] = None,
+    context: Annotated[
+        list[str] | None, Option(metavar="COL", help="Model the rest given this column.")
+    ] = None,
+    types: Annotated[
+        list[str] | None, Option("--type", metavar="COL=TYPE", help=f"{', '.join(TYPES)}.")
+    ] = None,
+    time: Annotated[str | None, Option(metavar="COL", help="Model a time series in this order.")] = None,
+    series: Annotated[str | None, Option(metavar="COL", help="The machine or entity of each row.")] = None,
+    window: Annotated[int | None, Option(help="How many earlier rows a row is judged by.")] = None,
+    false_alarm_rate: Annotated[float | None, Option(help="By default 0.01, or what few rows allow.")] = None,
+    backbone: Annotated[str | None, Option(help="For images: a Hugging Face name or a folder.")] = None,
+    image_size: Annotated[int | None, Option(help="For images: the side that the backbone sees.")] = None,
+    seed: int = 0,
+    device: Device = "auto",
+) -> None:
+    """Train and calibrate a model on normal data."""
+    options = Options(
+        kind=kind,
+        arch=arch,
+        layers=layers,
+        hidden=hidden,
+        transform=transform,
+        epochs=epochs,
+        false_alarm_rate=false_alarm_rate,
+        ignore=ignore or (),
+        context=context or (),
+        types=pairs(types, "--type COL=TYPE"),
+        time=time,
+        series=series,
+        window=window,
+        backbone=backbone,
+        image_size=image_size,
+        seed=seed,
+        device=device,
+        progress=True,
+    )
+    from flowgauge import display
+    from flowgauge.training.job import run_job
+
+    if (version := run_job(data, out, options)) is not None:
+        display.show_model(out, version)
