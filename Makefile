@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Where check-versions keeps its environments, which take several gigabytes each.
+ENVS ?= $(HOME)/.cache/flowgauge-versions
+UV := $(ENVS)/uv/bin/uv
 
-.PHONY: install demo test lint bench-install gpu
+.PHONY: install demo test lint bench-install gpu wheel check-versions check-lowest check-highest
 
 install: .venv/.installed
 
@@ -25,6 +28,26 @@ gpu: .venv/.installed-dev bench-install
 	$(BIN)/pytest tests/models/engines/test_gpu.py tests/training/image/test_images.py
 	$(BIN)/python -m benchmarks.in_process --device cuda
 	$(BIN)/python -m benchmarks.density training --device cuda
+
+# Installs the wheel at the lowest allowed versions and at the highest, and does the main job with each.
+# To use your own files: make check-versions DATA=normal.csv SCORE=later.csv
+check-versions: check-lowest check-highest
+
+check-lowest: RESOLUTION := lowest-direct
+check-highest: RESOLUTION := highest
+check-lowest check-highest: check-%: wheel
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(ENVS)/$*
+	$(UV) pip install --quiet --python $(ENVS)/$* --exact --upgrade --resolution $(RESOLUTION) \
+	  --requirements pyproject.toml --extra images --extra ray --reinstall-package flowgauge $(ENVS)/dist/*.whl
+	env -u PYTHONPATH $(ENVS)/$*/bin/python tests/main_job.py $* \
+	  $(if $(DATA),--data '$(DATA)') $(if $(SCORE),--score '$(SCORE)')
+
+wheel: $(UV)
+	$(UV) build --quiet --clear --python $(PYTHON) --out-dir $(ENVS)/dist
+
+$(UV):
+	$(PYTHON) -m venv $(ENVS)/uv
+	$(ENVS)/uv/bin/pip install --quiet --constraint constraints.txt uv
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,12 +1,18 @@
 """Installed outside the checkout, and used from a folder with the user's own models.py and service.py."""
 
+import ast
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.serving import serve
 from tests.tables import mixed_rows
@@ -15,6 +21,13 @@ ROOT = Path(__file__).parents[1]
 FOLDERS = ("flowgauge", "models", "service", "training")
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+EXTRAS = PROJECT["optional-dependencies"]
+SOURCES = {
+    path.relative_to(ROOT).as_posix(): path.read_text()
+    for name in FOLDERS
+    for path in sorted((ROOT / name).rglob("*.py"))
+}
 
 
 def run(*command, **options):
@@ -79,3 +92,39 @@ def test_installs_whole_then_trains_and_serves(source, tmp_path, way):
     with serve(command=[flowgauge, "serve", "m"], cwd=work, env=path) as server:
         assert server.post("/log_prob", inputs=server.post("/sample", n=2)["samples"])["model"] == "m:1"
         assert server.client.get("/explorer").status_code == 200
+
+
+def requirements(*extras):
+    lines = [*PROJECT["dependencies"], *(line for extra in extras for line in EXTRAS[extra])]
+    return {canonicalize_name(found.name): found.specifier for found in map(Requirement, lines)}
+
+
+def test_every_dependency_has_a_floor_and_admits_its_pinned_version():
+    allowed = requirements(*EXTRAS)
+    assert [name for name, bounds in allowed.items() if not {">=", "=="} & {b.operator for b in bounds}] == []
+    pins = re.findall(r"^([\w-]+)==(\S+)", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
+    assert [name for name, version in pins if name in allowed and version not in allowed[name]] == []
+
+
+def test_everything_that_the_source_imports_is_declared():
+    imported = set()
+    for node in (node for text in SOURCES.values() for node in ast.walk(ast.parse(text))):
+        if isinstance(node, ast.Import):
+            imported |= {alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            imported.add(node.module.partition(".")[0])
+    declared = requirements(*EXTRAS.keys() - {"dev", "bench"}).keys()
+    providers = metadata.packages_distributions()
+    assert [
+        module
+        for module in sorted(imported - sys.stdlib_module_names - {"flowgauge"})
+        if not declared & set(map(canonicalize_name, providers.get(module, [module])))
+    ] == []
+
+
+def test_torch_stays_at_releases_with_torchscript_which_one_module_uses():
+    assert list(requirements()["torch"].filter(["2.15.1", "2.16.0", "3.0"])) == ["2.15.1"]
+    installs = re.findall(r"pip install (?:[^\n;&]|\\\n)*? torch\b(?!-)", (ROOT / "Dockerfile").read_text())
+    assert installs and all("-c constraints.txt" in command for command in installs)
+    jit = re.compile(r"(?<!`)torch\.(jit|_C\._jit)|from torch import .*\bjit\b")
+    assert [name for name, text in SOURCES.items() if jit.search(text)] == ["models/engines/torchscript.py"]
