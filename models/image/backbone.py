@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -81,10 +82,7 @@ def load_backbone(name: str, side: int | None = None) -> Backbone:
         network, report = transformers.AutoModel.from_pretrained(
             name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
-        settings = transformers.utils.cached_file(
-            name, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False
-        )
-        scaling = IMAGENET | (json.loads(Path(settings).read_bytes()) if settings else {})
+        mean, deviation = _scaling(_processor_settings(name))
     except Exception as error:  # the hub, the file formats and each model have their own types
         source = "the folder" if Path(name).is_dir() else "Hugging Face, and is not a folder"
         raise InputError(f"the backbone {name!r} cannot be loaded from {source}: {one_line(error)}") from None
@@ -100,7 +98,7 @@ def load_backbone(name: str, side: int | None = None) -> Backbone:
     # Some networks take only the size that they were trained on.
     problem = ""
     for choice in [side] if side else [DEFAULT_SIDE, getattr(network.config, "image_size", DEFAULT_SIDE)]:
-        backbone = Backbone(network, choice, scaling["image_mean"], scaling["image_std"]).eval()
+        backbone = Backbone(network, choice, mean, deviation).eval()
         try:
             backbone(torch.zeros(1, 8, 8, 3, dtype=torch.uint8))
         except Exception as error:
@@ -108,3 +106,34 @@ def load_backbone(name: str, side: int | None = None) -> Backbone:
         else:
             return backbone
     raise InputError(f"the backbone {name!r} cannot embed an image of {problem}")
+
+
+def _processor_settings(name: str) -> dict[str, Any]:
+    """The image processor's settings. transformers 5 nests them in a processor's file, which comes first."""
+
+    def read(file: str) -> dict[str, Any]:
+        path = require("transformers").utils.cached_file(
+            name, file, _raise_exceptions_for_missing_entries=False
+        )
+        return json.loads(Path(path).read_bytes()) if path else {}
+
+    return read("processor_config.json").get("image_processor") or read("preprocessor_config.json")
+
+
+def _scaling(settings: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and deviation, for pixels from 0 to 1, that do in one step what these settings ask for.
+
+    The processor itself is not run, because many need torchvision.
+    """
+    mean, deviation = (
+        np.array(usual if settings.get(key) is None else settings[key]) for key, usual in IMAGENET.items()
+    )
+    second_deviation = deviation if settings.get("include_top") else 1.0  # EfficientNet divides twice
+    kind = settings.get("image_processor_type") or settings.get("feature_extractor_type") or ""
+    if not settings.get("do_normalize", True) or kind.startswith("MobileViT"):  # which has no such step
+        mean, deviation = np.zeros(3), np.ones(3)
+    white = 255.0
+    if settings.get("do_rescale", True):
+        white *= settings.get("rescale_factor", 1 / 255)
+        mean = mean + bool(settings.get("rescale_offset"))
+    return mean / white, deviation * second_deviation / white
