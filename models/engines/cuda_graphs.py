@@ -2,7 +2,8 @@
 
 import threading
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import cycle
 
 import numpy as np
@@ -17,8 +18,22 @@ LANES = 3  # chunks in flight at once, so that one's copies overlap another's ar
 MAX_PINNED_BYTES = 2**26
 CONVERT_ON_GPU_BYTES = 2**18  # from here rows travel in their own type, at the cost of one more kernel
 
-# One engine at a time: torch allows a single recording, and graphs may share cuBLAS's scratch memory.
+# One engine at a time: torch allows a single recording.
 _gpu = threading.Lock()
+
+
+@contextmanager
+def own_cublas_workspace() -> Iterator[None]:
+    """Makes a graph that is recorded inside keep cuBLAS's scratch memory in its own pool.
+
+    torch keeps that memory by stream, reuses streams, and frees it when any graph recorded on the stream
+    is destroyed: https://github.com/pytorch/pytorch/issues/193402. torch.compile records in this way too.
+    """
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
 
 
 class _Recording:
@@ -34,11 +49,12 @@ class _Recording:
             self.rows = torch.tensor(np.resize(example, (size, *example.shape[1:])), device=device)
             run(self.rows)
             recording.synchronize()
-            self.graph.capture_begin(capture_error_mode="thread_local")
-            try:
-                self.outputs: list[Tensor] = [output.contiguous() for output in run(self.rows)]
-            finally:
-                self.graph.capture_end()
+            with own_cublas_workspace():
+                self.graph.capture_begin(capture_error_mode="thread_local")
+                try:
+                    self.outputs: list[Tensor] = [output.contiguous() for output in run(self.rows)]
+                finally:
+                    self.graph.capture_end()
             self.seconds = min(timeit.repeat(self._replay_and_wait, number=1))
 
     def _replay_and_wait(self) -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from flowgauge.models.engines.cuda_graphs import own_cublas_workspace
 from flowgauge.training.optim import distributed
 from flowgauge.training.optim.rotation import MAX_INPUTS, Rotation
 
@@ -134,7 +135,10 @@ class Optimizer:
             torch.cuda.current_stream().wait_stream(stream)
             self.graph = torch.cuda.CUDAGraph()
             self.graph.register_generator_state(self.generator)
-            with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
+            with (
+                own_cublas_workspace(),
+                torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"),
+            ):
                 self._update()
         for name, tensor in self.state().items():
             tensor.copy_(before[name])

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 
 from flowgauge.models.engines import choice
-from flowgauge.models.engines.choice import Engine, split_by_size
+from flowgauge.models.engines.choice import Engine, fastest_engine, split_by_size
 
 EXAMPLE = np.arange(8.0).reshape(4, 2)
 
@@ -19,3 +20,28 @@ def test_the_cpu_keeps_the_batches_that_it_is_quicker_at(gpu_seconds, cpu_rows, 
     assert (engine.name, engine.cpu_rows) == ("gpu", cpu_rows)
     found = [engine.run(np.zeros((count, 2)))[0] for count in range(1, 301)]
     assert found == ["cpu"] * cpu_rows + ["gpu"] * (300 - cpu_rows)
+
+
+class Doubler(torch.nn.Module):
+    def evaluate(self, rows):
+        return (2 * rows,)
+
+
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [
+        (MemoryError(), "MemoryError"),
+        (RuntimeError(" \n"), "RuntimeError"),
+        (RuntimeError("Traceback:\n  the cause\n"), "the cause"),
+    ],
+)
+def test_torch_takes_over_from_an_engine_that_fails(error, reason, monkeypatch, caplog):
+    def fail(graph):
+        raise error
+
+    monkeypatch.setattr(choice, "OnnxEngine", fail)
+    monkeypatch.setattr(choice.logger, "handlers", [caplog.handler])
+    engine = fastest_engine(Doubler(), "evaluate", EXAMPLE, b"", torch.device("cpu"), 256, 1)
+    assert engine.name == "torchscript"
+    np.testing.assert_array_equal(engine.run(EXAMPLE)[0], 2 * EXAMPLE)
+    assert caplog.messages[-1].endswith(f"failed its check: {reason}")

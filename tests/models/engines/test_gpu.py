@@ -1,5 +1,6 @@
 """The CUDA path: training, engines and the service give the CPU's results."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -48,6 +49,17 @@ def test_sharing_batches_with_the_cpu_changes_no_result(numeric_model):
     assert gpu.model_.engine("evaluate").cpu_rows == 0
 
 
+def test_dropping_a_model_leaves_the_graphs_of_another_whole(numeric_model):
+    """Between them, the models record on each of torch's 32 streams several times."""
+    kept, rows = flowgauge.load(numeric_model, device="cuda"), numeric_rows(70_000)
+    wanted = kept.log_prob(rows)
+    for _ in range(12):
+        flowgauge.load(numeric_model, device="cuda").log_prob(rows)
+        gc.collect()
+        torch.cuda.empty_cache()
+        np.testing.assert_array_equal(kept.log_prob(rows), wanted)
+
+
 def test_unseeded_samples_drawn_on_the_gpu_are_fresh_and_follow_the_density():
     detector = FlowDetector("realnvp", random_state=0, epochs=5).fit(numeric_rows(3000))
     first, second, seeded = detector.sample(60_000), detector.sample(60_000), detector.sample(60_000, seed=0)
@@ -86,4 +98,4 @@ def test_the_service_answers_many_callers_from_the_gpu_through_a_swap(device, tm
         assert server.client.get("/models").json()["models"][0]["engines"]["evaluate"] == "cuda-graphs"
         assert set(pool.map(ask, range(1000))) == {"m:1"}
         detector.save(folder)
-        assert any(set(pool.map(ask, range(1000))) == {"m:2"} for _ in range(60))
+        server.wait_until(lambda: set(pool.map(ask, range(1000))) == {"m:2"})
