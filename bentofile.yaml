@@ -14,3 +14,4 @@ exclude:
 envs:  # for the image only; a container has to listen beyond loopback, and so asks for a key
   - {name: FLOWGAUGE_HOST, value: "0.0.0.0"}
   - {name: BENTOML_DO_NOT_TRACK, value: "true"}
+  - {name: UV_TORCH_BACKEND, value: cpu}  # torch without gigabytes of CUDA libraries

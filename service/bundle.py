@@ -3,6 +3,8 @@
 import os
 import re
 import shutil
+import stat
+import sys
 import tempfile
 from importlib import import_module, metadata
 from pathlib import Path
@@ -26,7 +28,8 @@ os.environ["FLOWGAUGE_MODELS"] = json.dumps([str(folder) for folder in folders])
 from flowgauge.service.bento import Flowgauge
 '''
 # These reach the image only. Its port has to be reachable, so the container asks for a key to start.
-_IMAGE_VARIABLES = {"FLOWGAUGE_HOST": "0.0.0.0", "BENTOML_DO_NOT_TRACK": "true"}
+# uv, which fills the image, would otherwise take the torch that brings gigabytes of CUDA libraries.
+_IMAGE_VARIABLES = {"FLOWGAUGE_HOST": "0.0.0.0", "BENTOML_DO_NOT_TRACK": "true", "UV_TORCH_BACKEND": "cpu"}
 
 
 def bundle(model: Path) -> str:
@@ -59,6 +62,11 @@ def bundle(model: Path) -> str:
         finally:
             os.environ.clear()
             os.environ.update(before)  # building imports the entry file
+    if manifest["scorer"]["name"] != "likelihood":
+        print(
+            "This bento holds training rows. Guard it, and any image of it, as you guard the data.",
+            file=sys.stderr,
+        )
     return str(bento.tag)
 
 
@@ -76,7 +84,16 @@ def _folder_of(package: str) -> str:
 
 
 def _copy_version(model: Path, version: int, target: Path) -> None:
-    shutil.copytree(store.version_path(model, version), store.version_path(target, version))
+    """What not everybody may read becomes the owner's alone, because a copy belongs to another group.
+
+    BentoML keeps the modes of files but not of folders, and gives the files to the image's user.
+    """
+    source, copy = store.version_path(model, version), store.version_path(target, version)
+    shutil.copytree(source, copy)
+    is_open = all(folder.stat().st_mode & stat.S_IXOTH for folder in (source, *source.resolve().parents))
+    for path in filter(Path.is_file, copy.rglob("*")):
+        if not (is_open and path.stat().st_mode & stat.S_IROTH):
+            path.chmod(0o600)
     store.verify(target)
 
 
