@@ -47,6 +47,13 @@ def test_the_objects_refer_to_each_other(objects, pod):
     assert {"name": "FLOWGAUGE_API_KEY_FILE", "value": key_file} in container["env"]
 
 
+def test_a_drain_takes_one_pod_of_several_and_any_that_is_crashing(objects):
+    """test_drain.py shows what these settings do on a real control plane."""
+    budget = objects["PodDisruptionBudget", "flowgauge"]["spec"]
+    assert objects["HorizontalPodAutoscaler", "flowgauge"]["spec"]["minReplicas"] > budget["maxUnavailable"]
+    assert budget["unhealthyPodEvictionPolicy"] == "AlwaysAllow"
+
+
 def test_the_pod_suits_the_service(pod, overlay):
     (container,) = pod["spec"]["containers"]
     variables = {entry["name"]: entry["value"] for entry in container["env"]}

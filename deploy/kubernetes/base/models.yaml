@@ -1,4 +1,5 @@
-# Every replica follows the model folders on this volume.
+# Every replica follows the model folders on this volume. User 10001 must be able to write to it:
+# fsGroup, below, has no effect on most ReadWriteMany volumes.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

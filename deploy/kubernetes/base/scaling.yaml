@@ -18,5 +18,6 @@ metadata:
   name: flowgauge
 spec:
   maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow  # or pods that keep crashing would block a drain
   selector:
     matchLabels: {app.kubernetes.io/name: flowgauge}

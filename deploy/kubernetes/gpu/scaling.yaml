@@ -4,5 +4,5 @@ kind: HorizontalPodAutoscaler
 metadata:
   name: flowgauge
 spec:
-  minReplicas: 1
+  minReplicas: 2  # one serves while the other's node is drained
   maxReplicas: 4
