@@ -1,7 +1,6 @@
 """A real Prometheus, with the shipped configuration and shorter durations, watching a real service."""
 
 import contextlib
-import itertools
 import math
 import re
 import socket
@@ -56,7 +55,6 @@ class Watched:
 
     def __init__(self, server, client):
         self.server, self.client = server, client
-        self.seeds = itertools.count(1000)
 
     def query(self, expression):
         response = self.client.get("/api/v1/query", params={"query": expression})
@@ -69,18 +67,19 @@ class Watched:
         return {found["metric"]["alertname"] for found in self.query(selector)}
 
     def send_until(self, condition, shifted=False):
+        """Every request holds the same rows, so a window's shares do not depend on which it catches."""
+        rows = mixed_rows(500, seed=1000)
+        if shifted:
+            rows.loc[:299, "seconds"] += 3
+            rows.loc[:99, "service"] = "gopher"
+        inputs = rows.astype(object).where(rows.notna(), None).to_dict("records")
+
         def send_and_check():
-            rows = mixed_rows(100, seed=next(self.seeds))
-            if shifted:
-                rows.loc[:59, "seconds"] += 3
-                rows.loc[:19, "service"] = "gopher"
-            self.server.post(
-                "/log_prob", inputs=rows.astype(object).where(rows.notna(), None).to_dict("records")
-            )
+            self.server.post("/log_prob", inputs=inputs)
             time.sleep(0.1)
             return condition()
 
-        self.server.wait_until(send_and_check, patience=90)
+        self.server.wait_until(send_and_check)
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +100,7 @@ def test_the_shipped_configuration_is_valid():
 
 def test_alerts_fire_after_a_shift_and_not_before(watched):
     assert httpx.get(f"{watched.server.url}/metrics", trust_env=False).status_code == 401
-    # From one row on, until the longest window is about full.
+    # From the first request on, until the longest window is about full.
     watched.send_until(lambda: watched.query("count_over_time(model:flowgauge_drift_limit:30m[1h]) >= 30"))
     assert watched.query("count_over_time(model:flowgauge_ood_ratio_limit:15m[1h])")
     assert not watched.alerts("last_over_time(ALERTS[1h])") & DATA_ALERTS  # not even pending
