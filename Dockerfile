@@ -32,6 +32,8 @@ RUN pip install -c constraints.txt ".${EXTRAS:+[$EXTRAS]}"
 FROM base
 COPY --from=build /opt/venv /opt/venv
 COPY deploy/compose /opt/compose/
+# COPY keeps the checkout's modes, which a strict umask closes to other users.
+RUN chmod -R a+rX /opt/compose
 # A new volume takes its owner from the folder that it is mounted on.
 RUN install -d -o 10001 -g 10001 /models /flagged /secrets/api /secrets/grafana
 USER 10001:10001

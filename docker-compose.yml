@@ -1,4 +1,5 @@
-# `docker compose up` trains a model, serves it and monitors it. See docs/operations.md.
+# `docker compose up` trains a model, serves it and monitors it. It needs Compose 2.24 or later.
+# See docs/operations.md.
 name: flowgauge
 
 x-confined: &confined
@@ -64,19 +65,20 @@ services:
 
   prometheus:
     <<: *confined
-    image: prom/prometheus:v3.5.1
+    build: deploy/prometheus
+    pull_policy: build  # so that each `up` takes in changes to that folder
     depends_on:
       service: {condition: service_started}
     ports: ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"]
     volumes:
-      - ./deploy/prometheus:/etc/prometheus:ro
       - api-key:/secrets/api:ro
       - prometheus:/prometheus
     restart: unless-stopped
 
   grafana:
     <<: *confined
-    image: grafana/grafana:12.3.1
+    build: deploy/grafana
+    pull_policy: build
     depends_on:
       secrets: {condition: service_completed_successfully}
       prometheus: {condition: service_started}
@@ -90,9 +92,6 @@ services:
       GF_PLUGINS_PREINSTALL_DISABLED: "true"
     ports: ["127.0.0.1:${GRAFANA_PORT:-3001}:3000"]
     volumes:
-      - ./deploy/grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
-      - ./deploy/grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
-      - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
       - grafana-password:/secrets/grafana:ro
       - grafana:/var/lib/grafana
     restart: unless-stopped

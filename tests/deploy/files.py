@@ -8,10 +8,13 @@ from pathlib import Path
 
 import pytest
 import yaml
+from dockerfile_parse import DockerfileParser
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
-DASHBOARDS = {path.name: json.loads(path.read_text()) for path in DEPLOY.glob("grafana/dashboards/*.json")}
+DASHBOARDS = {
+    path.name: json.loads(path.read_text()) for path in sorted(DEPLOY.glob("grafana/dashboards/*.json"))
+}
 
 
 def program(name):
@@ -27,6 +30,13 @@ def run(*command, **options):
 
 def read_yaml(name):
     return yaml.safe_load((DEPLOY / name).read_text())
+
+
+def instructions(folder):
+    """The lines of the folder's Dockerfile, each as its instruction and the rest."""
+    with (Path(folder) / "Dockerfile").open("rb") as file:
+        lines = DockerfileParser(fileobj=file).structure
+    return [(line["instruction"], line["value"]) for line in lines if line["instruction"] != "COMMENT"]
 
 
 def compose_services(*overrides, **variables):

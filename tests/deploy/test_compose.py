@@ -7,7 +7,7 @@ import pytest
 
 from flowgauge.models import store
 from flowgauge.service.settings import PREFIX, Settings
-from tests.deploy.files import DEPLOY, ROOT, compose_services, read_yaml, run
+from tests.deploy.files import DEPLOY, ROOT, compose_services, instructions, read_yaml, run
 from tests.tables import mixed_rows
 
 GPU = "docker-compose.gpu.yml"
@@ -15,8 +15,12 @@ GPU = "docker-compose.gpu.yml"
 
 def source_of(service, path):
     """The file of the checkout, or the volume and the file in it, that a container sees at `path`."""
-    (mount,) = [mount for mount in service["volumes"] if Path(path).is_relative_to(mount["target"])]
-    return Path(mount["source"]) / Path(path).relative_to(mount["target"])
+    context = Path(service["build"]["context"])
+    copies = [value.split()[-2:] for kind, value in instructions(context) if kind == "COPY"]
+    sources = {target: context / source for source, target in copies}
+    sources |= {mount["target"]: Path(mount["source"]) for mount in service["volumes"]}
+    (target,) = filter(Path(path).is_relative_to, sources)
+    return sources[target] / Path(path).relative_to(target)
 
 
 @pytest.mark.parametrize("overrides", [(), (GPU,)])
@@ -24,12 +28,23 @@ def test_the_stack_is_pinned_confined_and_on_loopback(overrides):
     services = compose_services(*overrides)
     assert set(services) == {"secrets", "train", "service", "prometheus", "grafana"}
     for service in services.values():
-        assert "build" in service or service["image"].split(":")[1].count(".") == 2
+        kind, base_image = instructions(service["build"]["context"])[0]
+        assert kind == "FROM" and base_image.split(":")[1].count(".") == 2
         assert service["cap_drop"] == ["ALL"]
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", ()))
         assert all(Path(mount["source"]).exists() for mount in service["volumes"] if mount["type"] == "bind")
     settings = {PREFIX + name.upper() for name in Settings.model_fields}
     assert {name for name in services["service"]["environment"] if name.startswith(PREFIX)} <= settings
+
+
+def test_no_container_depends_on_the_checkouts_modes():
+    """A mount keeps its owner and modes, and the containers run as users of their own."""
+    services = compose_services(TRAIN_DATA="/srv/rows.csv")
+    mounts = [mount for service in services.values() for mount in service["volumes"]]
+    assert [mount["source"] for mount in mounts if mount["type"] == "bind"] == ["/srv/rows.csv"]
+    for name, user in {"prometheus": 65534, "grafana": 472}.items():
+        copies = [value for kind, value in instructions(services[name]["build"]["context"]) if kind == "COPY"]
+        assert copies and all(value.startswith(f"--chown={user}:") for value in copies)
 
 
 def test_the_override_adds_cuda_and_a_gpu():

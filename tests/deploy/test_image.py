@@ -1,6 +1,6 @@
 """The Dockerfile's and the compose file's own commands, replayed in a folder with no Docker engine.
 
-It installs everything afresh, so it runs only when REPLAY_PYTHON names the Python to start from.
+The whole replay installs everything, so it runs only when REPLAY_PYTHON names the Python to start from.
 """
 
 import json
@@ -8,15 +8,15 @@ import os
 import re
 import shlex
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from string import Template
 
 import httpx
 import pytest
-from dockerfile_parse import DockerfileParser
 
-from tests.deploy.files import ROOT, compose_services, program, run
+from tests.deploy.files import ROOT, compose_services, instructions, program, run
 from tests.serving import free_port, serve
 
 # The absolute paths that the image makes for itself.
@@ -26,14 +26,12 @@ OWN_PATHS = re.compile(r"(?<![\w./])/(?=(?:opt/venv|opt/compose|src|models|flagg
 def stages():
     """The instructions of each stage, after those of the stage that it starts from."""
     found = {}
-    with (ROOT / "Dockerfile").open("rb") as file:
-        lines = DockerfileParser(fileobj=file).structure
-    for line in lines:
-        if line["instruction"] == "FROM":
-            parent, _, name = line["value"].partition(" AS ")
+    for instruction, value in instructions(ROOT):
+        if instruction == "FROM":
+            parent, _, name = value.partition(" AS ")
             steps = found[name or "final"] = list(found.get(parent, ()))
-        elif line["instruction"] != "COMMENT":
-            steps.append((line["instruction"], line["value"]))
+        else:
+            steps.append((instruction, value))
     return found
 
 
@@ -72,6 +70,7 @@ class Image:
                 self.settings[instruction] = value
 
     def copy(self, *paths):
+        """As from a checkout that was made under umask 027."""
         target = self.workdir / paths[-1]
         target.mkdir(parents=True, exist_ok=True)
         for source in (ROOT / name for name in paths[:-1]):
@@ -80,6 +79,7 @@ class Image:
                 shutil.copytree(source, target, symlinks=True, ignore=skip, dirs_exist_ok=True)
             else:
                 shutil.copy(source, target)
+        run("chmod", "-R", "o=", target)
 
     def as_user(self, command, **variables):
         """The command as a container runs it: as the image's user, with only the image's variables."""
@@ -98,10 +98,22 @@ def test_everything_that_is_copied_is_in_the_build_context():
     assert sources == set(re.findall(r"^!(.+)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
 
 
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, as a Docker build does")
+
+
+@needs_root
+def test_the_images_user_can_read_its_scripts():
+    with tempfile.TemporaryDirectory(prefix="flowgauge-image-") as folder:
+        image = Image(Path(folder), sys.executable)
+        image.build(stages()["final"])
+        scripts = sorted((ROOT / "deploy/compose").glob("*.py"))
+        found = run(*image.as_user(["cat", *(f"/opt/compose/{path.name}" for path in scripts)]))
+    assert found == "".join(path.read_text() for path in scripts)
+
+
+@needs_root
 @pytest.mark.skipif("REPLAY_PYTHON" not in os.environ, reason="takes minutes; REPLAY_PYTHON turns it on")
 def test_the_image_installs_trains_and_serves():
-    if os.geteuid() != 0:
-        pytest.skip("like a Docker build, it needs root to give folders to the image's user")
     services = compose_services()
     with tempfile.TemporaryDirectory(prefix="flowgauge-image-") as folder:
         image = Image(Path(folder), os.environ["REPLAY_PYTHON"])
