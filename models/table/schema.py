@@ -37,7 +37,7 @@ class TableSchema(Schema):
     """
 
     kind = "table"
-    media_types = (NPY, ARROW)
+    media_types = (NPY, ARROW, "text/csv", "text/tab-separated-values")
     chunk_rows = 256
     columns: list[Column]
     names: list[str]
@@ -97,7 +97,10 @@ class TableSchema(Schema):
         return TableSchema(given, [column.name for column in given], named=True) if given else None
 
     def parse(self, content: bytes, max_rows: int) -> "pd.DataFrame":
-        raise InputError("a table has no media type of its own")
+        from flowgauge.models.table.reading.reading import read_body
+
+        kinds = {"number": "number", "boolean": "number", "category": "text"}
+        return read_body(content, {c.name: kinds.get(c.kind, "datetime") for c in self.columns}, max_rows)
 
     def from_json(self, inputs: list[Any], latent: bool = False, rows_before: int = 0) -> np.ndarray:
         """Rows from lists or objects. With `latent`, a continuous column holds a plain number."""

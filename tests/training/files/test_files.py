@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from flowgauge.models.errors import InputError
-from flowgauge.training.files import delimited, json_rows, read_batches, read_table, typed_formats, write_csv
+from flowgauge.models.table.reading import delimited, json_rows, typed_formats
+from flowgauge.training.files import read_batches, read_table, write_csv
 
 CLEAN = """amount,count,city,day,ok,zip
 1234.5,3,Zürich,2024-01-15,true,01234

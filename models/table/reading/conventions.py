@@ -5,9 +5,9 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from flowgauge.training.files.cells import as_text, count, is_text, without_placeholders
-from flowgauge.training.files.dates import date_orders
-from flowgauge.training.files.numbers import decimal_marks, is_number
+from flowgauge.models.table.reading.cells import as_text, count, is_text, without_placeholders
+from flowgauge.models.table.reading.dates import date_orders
+from flowgauge.models.table.reading.numbers import decimal_marks, is_number
 
 
 class Conventions:

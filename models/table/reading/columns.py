@@ -8,10 +8,17 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowgauge.training.files.cells import CellError, as_text, count, is_text, keep, without_placeholders
-from flowgauge.training.files.conventions import Conventions
-from flowgauge.training.files.dates import TIMESTAMP, is_date, parse_dates
-from flowgauge.training.files.numbers import is_number, parse_numbers, plain_numbers
+from flowgauge.models.table.reading.cells import (
+    CellError,
+    as_text,
+    count,
+    is_text,
+    keep,
+    without_placeholders,
+)
+from flowgauge.models.table.reading.conventions import Conventions
+from flowgauge.models.table.reading.dates import TIMESTAMP, is_date, parse_dates
+from flowgauge.models.table.reading.numbers import is_number, parse_numbers, plain_numbers
 
 Kind = Literal["number", "text", "datetime"]
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.json as arrow_json
 
 from flowgauge.models.errors import InputError
-from flowgauge.training.files.cells import from_values
-from flowgauge.training.files.text import open_text
+from flowgauge.models.table.reading.cells import from_values
+from flowgauge.models.table.reading.text import open_text
 
 BLOCK_CHARS = 8 << 20
 _CHUNK_CELLS = 400_000  # as Python objects, cells take ten times the room

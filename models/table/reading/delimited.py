@@ -17,11 +17,11 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from flowgauge.models.errors import InputError
-from flowgauge.training.files.cells import count
-from flowgauge.training.files.layout import HEAD_ROWS, find_layout, without_empty_rows
-from flowgauge.training.files.numbers import is_number
-from flowgauge.training.files.text import open_text
-from flowgauge.training.files.writing import unescape_formulas
+from flowgauge.models.table.reading.cells import count
+from flowgauge.models.table.reading.layout import HEAD_ROWS, find_layout, without_empty_rows
+from flowgauge.models.table.reading.numbers import is_number
+from flowgauge.models.table.reading.text import open_text
+from flowgauge.models.table.reading.writing import unescape_formulas
 
 BLOCK_CHARS = 8 << 20
 _SEPARATORS = "\t;|,"  # a tie goes to the earlier one, as commas are also decimal marks

@@ -8,7 +8,7 @@ from typing import IO, Any
 import chardet
 
 from flowgauge.models.errors import InputError
-from flowgauge.training.files.notices import notify
+from flowgauge.models.table.reading.notices import notify
 
 _BLOCK_BYTES = 1 << 20
 # Other one-byte code pages are left out: on a few words they cannot be told from cp1252.

@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -14,13 +16,13 @@ import pyarrow as pa
 from python_calamine import CalamineError
 
 from flowgauge.models.errors import InputError
-from flowgauge.training.files.cells import CellError, as_text
-from flowgauge.training.files.columns import Kind, convert, convert_plain
-from flowgauge.training.files.conventions import Conventions
-from flowgauge.training.files.delimited import read_delimited
-from flowgauge.training.files.json_rows import read_json
-from flowgauge.training.files.typed_formats import read_npy, read_parquet, read_workbook
-from flowgauge.training.files.writing import unescape_formulas
+from flowgauge.models.table.reading.cells import CellError, as_text
+from flowgauge.models.table.reading.columns import Kind, convert, convert_plain
+from flowgauge.models.table.reading.conventions import Conventions
+from flowgauge.models.table.reading.delimited import read_delimited
+from flowgauge.models.table.reading.json_rows import read_json
+from flowgauge.models.table.reading.typed_formats import read_npy, read_parquet, read_workbook
+from flowgauge.models.table.reading.writing import unescape_formulas
 
 # Any other extension is read as delimited text.
 FORMATS: dict[str, Callable[[Path], Iterator[pa.Table]]] = {
@@ -94,6 +96,21 @@ def read_batches(
         for start in range(0, len(frame), rows_per_batch):
             yield frame.iloc[start : start + rows_per_batch]
         rows += len(frame)
+
+
+def read_body(content: bytes, kinds: Mapping[str, Any], max_rows: int) -> pd.DataFrame:
+    """A request's delimited text, read no further than just past `max_rows`."""
+    frames = []
+    with TemporaryDirectory() as folder:
+        (path := Path(folder) / "body.csv").write_bytes(content)
+        try:
+            for frame in read_batches(path, kinds):
+                frames.append(frame)
+                if frame.index[-1] >= max_rows:
+                    break
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), "the body")) from None
+    return pd.concat(frames)
 
 
 class _TableFile:

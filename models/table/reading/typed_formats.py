@@ -10,9 +10,9 @@ import pyarrow.parquet as parquet
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from flowgauge.models.errors import InputError
-from flowgauge.training.files.cells import CHUNK_CELLS, from_values, spell
-from flowgauge.training.files.layout import HEAD_ROWS, find_layout, without_empty_rows
-from flowgauge.training.files.notices import notify
+from flowgauge.models.table.reading.cells import CHUNK_CELLS, from_values, spell
+from flowgauge.models.table.reading.layout import HEAD_ROWS, find_layout, without_empty_rows
+from flowgauge.models.table.reading.notices import notify
 
 MAX_WORKBOOK_BYTES = 500_000_000  # unzipped; a sheet cannot be streamed
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowgauge.training.files.cells import CellError, count, keep
+from flowgauge.models.table.reading.cells import CellError, count, keep
 
 _SPACES = r" '\x{a0}\x{202f}\x{2009}\x{2019}"
 

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowgauge.training.files.cells import as_text, is_text, without_placeholders
-from flowgauge.training.files.dates import is_date
-from flowgauge.training.files.notices import notify
-from flowgauge.training.files.numbers import is_number
+from flowgauge.models.table.reading.cells import as_text, is_text, without_placeholders
+from flowgauge.models.table.reading.dates import is_date
+from flowgauge.models.table.reading.notices import notify
+from flowgauge.models.table.reading.numbers import is_number
 
 HEAD_ROWS = 200
 

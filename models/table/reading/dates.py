@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
-from flowgauge.training.files.cells import CellError, count, keep
+from flowgauge.models.table.reading.cells import CellError, count, keep
 
 TIMESTAMP = pa.timestamp("us")
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from flowgauge.models.errors import InputError
-from flowgauge.training.files.cells import count, is_text, keep
+from flowgauge.models.table.reading.cells import count, is_text, keep
 
 # Text that already starts with apostrophes gets one more, so that removing one always restores it.
 _FORMULA = r"'*\s*[=+\-@]|'*[\t\r]"
