@@ -18,7 +18,7 @@ from bentoml._internal.utils.analytics import usage_stats
 from bentoml.exceptions import BentoMLException
 
 from flowgauge.models.errors import FlowgaugeError
-from flowgauge.service import supervisor
+from flowgauge.service import bentoml_settings, supervisor
 from flowgauge.service.api import protocol
 from flowgauge.service.http.calls import Call
 from flowgauge.service.monitoring.logs import configure_logs, logger
@@ -49,8 +49,8 @@ def _listening_addresses() -> list[Any]:
 
 class GatewayService(bentoml.Service):
     def to_asgi(self, is_main: bool = True) -> Any:
-        from flowgauge.service.http.asgi import Application
-        from flowgauge.service.http.shortcut import install_shortcut
+        from flowgauge.service.http.asgi import Application, allow_origins
+        from flowgauge.service.http.shortcut import install_connections
 
         if (index := bentoml.server_context.worker_index) is not None:
             configure_logs()
@@ -58,13 +58,14 @@ class GatewayService(bentoml.Service):
                 for address in _listening_addresses():
                     settings.check_exposure(address.ip)
                 with supervisor.starting(index):
-                    install_shortcut(_worker().gateway)
+                    install_connections(settings, _worker().gateway, _worker().watchdog)
             except FlowgaugeError as error:
                 supervisor.stop_server(str(error))
             except Exception as error:
                 logger.exception("start-up failed")
                 supervisor.stop_server(f"the service could not start: {error!r}")
-        return Application(_worker(), super().to_asgi(is_main=True))  # with False, it would unpickle bodies
+        bentoml_app = super().to_asgi(is_main=True)  # with False, it would unpickle bodies
+        return allow_origins(Application(_worker(), bentoml_app), settings.cors_origins)
 
 
 @bentoml.service(
@@ -83,10 +84,12 @@ class Flowgauge:
     def prepare() -> None:
         try:
             supervisor.check_before_start(settings)
+            bentoml_settings.refuse_unused(Flowgauge.name, Flowgauge.config)  # type: ignore[attr-defined]
         except FlowgaugeError as error:
             sys.exit(f"Error: {error}")
         configure_logs()
         supervisor.prepare_workers(settings)
+        supervisor.close_port_on_stop()
 
     @bentoml.on_startup
     async def start(self) -> None:

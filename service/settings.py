@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,6 +12,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from flowgauge.models.errors import InputError
 
 PREFIX = "FLOWGAUGE_"
+_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/?#*\s]+")
 
 
 class Settings(BaseSettings):
@@ -26,6 +28,7 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = Field(None, description="API keys, comma-separated")
     api_key_file: Path | None = Field(None, description="File of API keys, one a line")
     allow_unauthenticated: bool = Field(False, description="Listen beyond loopback with no API key")
+    cors_origins: Annotated[list[str], NoDecode] = Field([], description="Origins whose pages may call")
 
     max_body_bytes: int = Field(64 * 2**20, ge=1, description="Largest request body")
     max_rows: int = Field(100_000, ge=1, description="Most rows or samples in one request")
@@ -33,18 +36,32 @@ class Settings(BaseSettings):
     max_batch_rows: int = Field(4_096, ge=1, description="Most rows in one model call")
     max_queued_rows: int = Field(400_000, ge=1, description="Waiting rows at which a worker answers 503")
     timeout: float = Field(60, gt=0, description="Seconds after which unstarted work is dropped")
+    max_connections: int = Field(10_000, ge=1, description="Open connections past which a worker answers 503")
+    # Above the 600 s of Google Cloud's load balancers, which must never reuse a connection that is closing.
+    idle_timeout: float = Field(620, gt=0, description="Seconds after which an idle connection is closed")
+    shortcut: bool = Field(True, description="Answer small requests straight from the HTTP parser")
 
     reload_interval: float = Field(1, ge=0, description="Seconds between looks for a new version; 0 is never")
     flagged_log: Path | None = Field(None, description="Folder for a log of flagged rows")
     flagged_log_bytes: int = Field(100_000_000, ge=10_000, description="Size cap of that log")
     log_requests: Literal["errors", "all", "none"] = Field("errors", description="Which requests to log")
 
-    @field_validator("models", mode="before")
+    @field_validator("models", "cors_origins", mode="before")
     @classmethod
-    def _split_folders(cls, value: Any) -> Any:
+    def _split(cls, value: Any) -> Any:
         if not isinstance(value, str):
             return value
         return json.loads(value) if value.startswith("[") else value.split(",")
+
+    @field_validator("cors_origins")
+    @classmethod
+    def _check_origins(cls, given: list[str]) -> list[str]:
+        """As browsers write them, since they are compared as text."""
+        origins = [origin.strip().lower().removesuffix("/") for origin in given]
+        for origin in origins:
+            if not _ORIGIN.fullmatch(origin):
+                raise ValueError(f"{origin!r} is neither * nor an origin such as https://app.example.com")
+        return origins
 
     @field_validator("host")
     @classmethod
@@ -77,7 +94,7 @@ class Settings(BaseSettings):
         variables = {}
         for name, value in self:
             if isinstance(value, list):
-                value = json.dumps([str(folder.absolute()) for folder in value])
+                value = json.dumps(value, default=lambda folder: str(folder.absolute()))
             elif isinstance(value, Path):
                 value = value.absolute()
             elif isinstance(value, SecretStr):

@@ -45,6 +45,19 @@ def prepare_workers(settings: Settings) -> None:
         os.environ.setdefault(name, str(value))
 
 
+def close_port_on_stop() -> None:
+    """BentoML would listen until the last worker has ended, and then reset whoever had connected since."""
+    from bentoml._internal.utils.circus import Arbiter
+
+    stop = Arbiter.stop
+
+    def close_and_stop(arbiter: Arbiter) -> None:
+        arbiter.sockets.close_all()
+        return stop(arbiter)
+
+    Arbiter.stop = close_and_stop  # type: ignore[method-assign, assignment]
+
+
 def run_folder() -> Path:
     """This server's private folder, made by the first process to ask and passed on to its workers."""
     if _RUN_FOLDER not in os.environ:

@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -15,11 +16,12 @@ from flowgauge.service.api.endpoints import Endpoints
 from flowgauge.service.api.json_bodies import dump
 from flowgauge.service.api.open_inference import OpenInference
 from flowgauge.service.api.openapi import OPERATIONS, openapi_document
-from flowgauge.service.api.pages import explorer_routes, fixed_page
+from flowgauge.service.api.pages import api_page_routes, explorer_routes, fixed_page
 from flowgauge.service.api.reading import Reader
 from flowgauge.service.http.calls import Call, HttpError, Reply
 from flowgauge.service.http.capacity import Capacity
 from flowgauge.service.http.gateway import Gateway, Route
+from flowgauge.service.http.watchdog import Watchdog
 from flowgauge.service.monitoring.flagged import FlaggedLog
 from flowgauge.service.monitoring.logs import logger
 from flowgauge.service.monitoring.metrics import Exporter, RequestMetrics
@@ -31,7 +33,11 @@ if TYPE_CHECKING:
     from flowgauge.models.model import Model
 
 HUNG_SECONDS = 300  # a model call that takes longer will never return
-_PROBES = ("/livez", "/healthz", "/readyz", "/v2/health/live", "/v2/health/ready")
+_PROBES = {
+    **dict.fromkeys(("/livez", "/healthz", "/readyz"), Reply(b"\n", b"text/plain")),
+    "/v2/health/live": Reply(dump({"live": True})),
+    "/v2/health/ready": Reply(dump({"ready": True})),
+}
 
 
 class Worker:
@@ -47,6 +53,7 @@ class Worker:
         ]
         self.registry = Registry(settings, slots, shared, log)
         self.capacity = Capacity(settings, shared)
+        self.watchdog = Watchdog(settings, self.capacity)
         metrics = RequestMetrics(shared)
         for name in self.registry.runners:
             for status in (200, 400, 500, 503, 504):
@@ -58,8 +65,9 @@ class Worker:
         routes["/models"] = Route("GET", endpoints.models, "models")
         routes["/metrics"] = Route("GET", self._metrics)
         routes["/docs.json"] = fixed_page(Reply(dump(openapi_document())))
-        routes |= dict.fromkeys(_PROBES, Route("GET", self._health, needs_key=False))
-        routes |= explorer_routes()
+        for path, reply in _PROBES.items():
+            routes[path] = Route("GET", partial(self._health, reply), needs_key=False)
+        routes |= api_page_routes() | explorer_routes()
         patterns = OpenInference(endpoints, reader).routes()
         default_model = self.registry.sole_name or "none"
         self.gateway = Gateway(settings, routes, patterns, self.capacity, metrics, default_model)
@@ -79,10 +87,10 @@ class Worker:
     async def _metrics(self, call: Call) -> Reply:
         return Reply(await asyncio.to_thread(self._exporter.render), CONTENT_TYPE_PLAIN_0_0_4.encode())
 
-    async def _health(self, call: Call) -> Reply:
+    async def _health(self, healthy: Reply, call: Call) -> Reply:
         if any(runner.broken for runner in self.registry.runners.values()):
             raise HttpError(503, "a model has stopped working; the worker needs a restart")
-        return Reply(b"\n", b"text/plain")
+        return healthy
 
     async def keep_up(self) -> None:
         """Until cancelled: follow the model folders, check the models, and end if the supervisor has."""

@@ -15,6 +15,7 @@ PARTS = {
     "realnvp": partial(against_peers.compare, arch="realnvp"),
     "spline": partial(against_peers.compare, arch="spline"),
     "bulk": on_its_own.bulk,
+    "shortcut": on_its_own.shortcut,
     "wide": on_its_own.wide,
 }
 

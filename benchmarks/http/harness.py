@@ -64,10 +64,12 @@ class Bench:
             trained(arch, synthetic_rows(4000, columns), device="cpu", **size).save(folder)
         return folder
 
-    def flowgauge(self, model: Path, workers: int = 1) -> contextlib.AbstractContextManager[Server]:
+    def flowgauge(
+        self, model: Path, workers: int = 1, **settings: Any
+    ) -> contextlib.AbstractContextManager[Server]:
         cores = ",".join(map(str, CORES[:workers]))
         command = ["taskset", "-c", cores, *FLOWGAUGE, "serve", model]
-        return serve(command=command, workers=workers, device=self.device)
+        return serve(command=command, workers=workers, device=self.device, **settings)
 
     @contextlib.contextmanager
     def peer(self, name: str, source: str) -> Iterator[Server]:

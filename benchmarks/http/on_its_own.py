@@ -1,4 +1,4 @@
-"""flowgauge with large bodies, real rows, other widths and more workers."""
+"""flowgauge with large bodies, real rows, other widths, more workers and no shortcut."""
 
 import io
 import os
@@ -71,6 +71,22 @@ def bulk(bench: Bench) -> None:
         "errors",
     ]
     print_table("10,000-row requests", header, table)
+
+
+def shortcut(bench: Bench) -> None:
+    """One-row requests with the shortcut past ASGI on and off."""
+    folder, body = bench.model("realnvp"), {"inputs": synthetic_rows(1, seed=1).tolist()}
+    with bench.flowgauge(folder) as on, bench.flowgauge(folder, shortcut=False) as off:
+        servers = {"on": on, "off": off}
+        runs: dict[tuple[str, int], list] = {(name, clients): [] for clients in (1, 64) for name in servers}
+        for _ in range(bench.rounds):
+            for name, clients in runs:
+                runs[name, clients].append(bench.run(servers[name], Load("/log_prob", body, clients)))
+    table = []
+    for name in servers:
+        alone, many = medians(runs[name, 1]), medians(runs[name, 64])
+        table.append([name, f"{alone.median_ms:.3f}", f"{many.rate:,.0f}", str(alone.errors + many.errors)])
+    print_table("The shortcut", ["shortcut", "1 client, median ms", "64 clients, req/s", "errors"], table)
 
 
 def _profile(bench: Bench, folder: Path, rows: list, workers: int = 1, explain: bool = False) -> list[str]:

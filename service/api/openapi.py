@@ -22,7 +22,7 @@ _ERRORS = {
     "406": "The reply cannot be given in that format",
     "408": "The body came too slowly",
     "413": "The request is over a limit",
-    "415": "The Content-Type is not supported",
+    "415": "The Content-Type or Content-Encoding is not supported",
     "503": "Overloaded; see Retry-After",
     "504": "The request expired in the queue",
 }

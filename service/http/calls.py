@@ -6,8 +6,11 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any, NamedTuple
 
+import orjson
+
 JSON = b"application/json"
 CLIENT_LEFT = 499  # nginx's status for it; counted and logged, but there is nobody to send it to
+BODY_TIMER = "flowgauge.body_timer"  # in an ASGI scope: the asyncio.Timeout under which the body is awaited
 
 Headers = tuple[tuple[bytes, bytes], ...]
 
@@ -26,6 +29,12 @@ class HttpError(Exception):
         super().__init__(message)
         self.status = status
         self.headers = headers
+
+
+def error_reply(error: HttpError) -> Reply:
+    error.__traceback__ = None  # its frames hold the request's rows, in a cycle
+    message = str(error).encode(errors="replace").decode()
+    return Reply(orjson.dumps({"error": message}), JSON, error.status, error.headers)
 
 
 class Call:

@@ -10,9 +10,9 @@ from time import perf_counter
 from typing import NamedTuple
 
 from flowgauge.models.errors import InputError
-from flowgauge.service.api.json_bodies import dump
-from flowgauge.service.http.calls import JSON, Call, HttpError, Reply
+from flowgauge.service.http.calls import Call, HttpError, Reply, error_reply
 from flowgauge.service.http.capacity import Capacity
+from flowgauge.service.http.compression import decode_body
 from flowgauge.service.monitoring.logs import RequestLog, logger
 from flowgauge.service.monitoring.metrics import RequestMetrics
 from flowgauge.service.settings import Settings
@@ -69,18 +69,21 @@ class Gateway:
             if self._key_digests and route.needs_key:
                 self._check_key(call)
             if read_body is None:
-                self._capacity.check_body(len(call.body))
+                size = len(call.body)
+                self._capacity.hold_bytes(call, size, size)
             elif route.method == "POST":
                 await read_body(call)
+            if b"content-encoding" in call.headers:
+                await decode_body(call, self._capacity)
             reply = await route.handler(call)
         except InputError as error:
-            reply = _error_reply(HttpError(400, str(error)))
+            reply = error_reply(HttpError(400, str(error)))
         except HttpError as error:
-            reply = _error_reply(error)
+            reply = error_reply(error)
         except Exception:
             logger.exception("request failed", extra={"fields": {"request_id": call.request_id.decode()}})
             message = f"the service failed; its log has the details under {call.request_id.decode()}"
-            reply = _error_reply(HttpError(500, message))
+            reply = error_reply(HttpError(500, message))
         finally:
             self._capacity.release(call)
         if route.endpoint:
@@ -107,9 +110,3 @@ def _check_method(method: str, route: Route) -> None:
     if route.method and (method, route.method) != ("HEAD", "GET"):
         allowed = b"GET, HEAD" if route.method == "GET" else b"POST"
         raise HttpError(405, f"this endpoint takes {route.method} requests", ((b"allow", allowed),))
-
-
-def _error_reply(error: HttpError) -> Reply:
-    error.__traceback__ = None  # its frames hold the request's rows, in a cycle
-    message = str(error).encode(errors="replace").decode()
-    return Reply(dump({"error": message}), JSON, error.status, error.headers)

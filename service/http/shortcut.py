@@ -1,7 +1,7 @@
 """Takes small POST requests from uvicorn's HTTP parser straight to the gateway.
 
 For a one-row request, ASGI's messages, events and timers cost more than the model does. Anything else, such
-as a large, chunked or pipelined request, goes uvicorn's usual way. Both ways end in `Gateway.answer`.
+as a large, slow, chunked or pipelined request, goes uvicorn's usual way. Both ways end in `Gateway.answer`.
 """
 
 import asyncio
@@ -9,20 +9,20 @@ from time import perf_counter
 from typing import Any
 
 import uvicorn.config
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from flowgauge.service.http.calls import Call
 from flowgauge.service.http.capacity import SMALL_BODY_BYTES
+from flowgauge.service.http.connection import Connection, header_lines
 from flowgauge.service.http.eager import Promise, resume
 from flowgauge.service.http.gateway import Gateway
+from flowgauge.service.http.watchdog import Watchdog
+from flowgauge.service.settings import Settings
 
-IDLE_SECONDS = 75  # longer than load balancers keep theirs, so that they never reuse one that is closing
-MAX_HEAD_BYTES = 64 * 1024
 AWAKE_SECONDS = 200e-6
 FEW_CONNECTIONS = 4  # with more, the loop seldom sleeps
 
 _PATHS = {b"/log_prob": "/log_prob", b"/sample": "/sample"}
-_SPECIAL_HEADERS = frozenset((b"expect", b"transfer-encoding", b"upgrade"))
 _HEAD = b"%bcontent-type: %b\r\ncontent-length: %d\r\nx-request-id: %b\r\n%b\r\n%b"
 
 
@@ -36,81 +36,58 @@ class Exchange(Call):
     new_future = Promise
 
 
-class ShortcutProtocol(HttpToolsProtocol):
+class ShortcutConnection(Connection):
     gateway: Gateway
+    asgi_headers = frozenset((b"expect", b"transfer-encoding"))  # a request with one of these goes that way
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._fields: dict[bytes, bytes] = {}
         self._reading: Exchange | None = None
-        self._was_active = False
-        self._unsent = self._head_bytes = 0
         self._default_headers: Any = None
-        self.timeout_keep_alive = IDLE_SECONDS
-        self._idle_timer = self.loop.call_later(IDLE_SECONDS, self._close_if_idle)
+        super().connection_made(transport)
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._idle_timer.cancel()
-        super().connection_lost(exc)
-
-    def _close_if_idle(self) -> None:
-        """One slow timer for the connection, in place of one for each request."""
-        is_answering = self.cycle and not self.cycle.response_complete and self._reading is None
-        unsent = self.transport.get_write_buffer_size()
-        if self._was_active or (unsent != self._unsent if unsent else is_answering):
-            self._was_active, self._unsent = False, unsent
-            self._idle_timer = self.loop.call_later(IDLE_SECONDS, self._close_if_idle)
-        else:
-            self.transport.abort()
-
-    def data_received(self, data: bytes) -> None:
-        self._head_bytes += len(data)
-        super().data_received(data)
-        if self._head_bytes > MAX_HEAD_BYTES:  # neither uvicorn nor its parser limits them
-            self.send_400_response("The request's headers are too large.")
-
-    def on_message_begin(self) -> None:
-        self.url, self._fields = b"", {}
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._fields[name.lower()] = value.rstrip(b" \t")
-
-    def on_headers_complete(self) -> None:
-        self._was_active, self._head_bytes = True, 0
-        headers, parser = self._fields, self.parser
+    def _begin_request(self) -> None:
+        parser = self.parser
         if (
             (path := _PATHS.get(self.url))
             and (self.cycle is None or self.cycle.response_complete)
-            and int(headers.get(b"content-length", 0)) <= SMALL_BODY_BYTES
-            and _SPECIAL_HEADERS.isdisjoint(headers)
+            and self._body_length <= SMALL_BODY_BYTES
+            and self.asgi_headers.isdisjoint(self._fields)
             and not self.flow.write_paused
+            and not self._is_stopping
             and parser.get_method() == b"POST"
             and parser.get_http_version() == "1.1"
             and parser.should_keep_alive()
         ):
-            self._reading = Exchange("POST", path, headers, self.transport.is_closing)
-            self.cycle = self._reading  # type: ignore[assignment]
+            exchange = Exchange("POST", path, self._fields, self.transport.is_closing)
+            self.cycle = self._answering = self._reading = exchange  # type: ignore[assignment]
         else:
-            self._hand_to_uvicorn(self.url)
-
-    def _hand_to_uvicorn(self, url: bytes) -> None:
-        super().on_message_begin()
-        self.on_url(url)
-        for field in self._fields.items():
-            super().on_header(*field)
-        super().on_headers_complete()
+            super()._begin_request()
 
     def on_body(self, body: bytes) -> None:
-        self._head_bytes = 0
         if self._reading is None:
             return super().on_body(body)
+        self._head_bytes = 0
+        self._body_bytes += len(body)
         self._reading.body += body
 
     def on_message_complete(self) -> None:
-        exchange, self._reading = self._reading, None
+        exchange = self._reading
         if exchange is None:
             return super().on_message_complete()
+        self._part = self._reading = None
         resume(self._respond(exchange))
+
+    def check(self, now: float) -> None:
+        if self._reading is not None and not self.transport.is_closing():
+            self._hand_over(self._reading)
+        super().check(now)
+
+    def _hand_over(self, exchange: Exchange) -> None:
+        """A body that is still arriving goes on through ASGI, which knows how to wait for one."""
+        self.cycle = self._answering = self._reading = None  # type: ignore[assignment]
+        self._body_bytes = 0
+        super()._begin_request()
+        self.on_body(exchange.body)
 
     async def _respond(self, exchange: Exchange) -> None:
         body, content_type, status, headers = await self.gateway.answer(exchange)
@@ -119,8 +96,8 @@ class ShortcutProtocol(HttpToolsProtocol):
             return
         if self._default_headers is not self.server_state.default_headers:  # the date, once a second
             self._default_headers = self.server_state.default_headers
-            self._default_lines = _lines(self._default_headers)
-        more = self._default_lines + _lines(headers) if headers else self._default_lines
+            self._default_lines = header_lines(self._default_headers)
+        more = self._default_lines + header_lines(headers) if headers else self._default_lines
         if not exchange.keep_alive:  # the server is shutting down
             more += b"connection: close\r\n"
         self.transport.write(
@@ -139,11 +116,10 @@ class ShortcutProtocol(HttpToolsProtocol):
             self.loop.call_soon(self._stay_awake, until, answered)
 
 
-def _lines(headers: Any) -> bytes:
-    return b"".join([b"%b: %b\r\n" % header for header in headers])
-
-
-def install_shortcut(gateway: Gateway) -> None:
-    """BentoML has no option for uvicorn's protocol class, so make this one uvicorn's default."""
-    ShortcutProtocol.gateway = gateway
-    uvicorn.config.HTTP_PROTOCOLS["auto"] = f"{__name__}:{ShortcutProtocol.__name__}"
+def install_connections(settings: Settings, gateway: Gateway, watchdog: Watchdog) -> None:
+    """BentoML has no option for uvicorn's protocol class, so make ours uvicorn's default."""
+    Connection.watchdog, ShortcutConnection.gateway = watchdog, gateway
+    if settings.cors_origins:
+        ShortcutConnection.asgi_headers |= {b"origin"}
+    chosen = ShortcutConnection if settings.shortcut else Connection
+    uvicorn.config.HTTP_PROTOCOLS["auto"] = f"{chosen.__module__}:{chosen.__name__}"

@@ -1,4 +1,4 @@
-"""One server through its life: new versions, a damaged one, a rollback, a killed worker and SIGTERM."""
+"""One server through its life: new versions, a damaged one, a rollback and a killed worker."""
 
 import contextlib
 import json
@@ -61,10 +61,10 @@ def add_damaged_version(folder):
     (folder / "next").replace(folder / "current")
 
 
-def open_request(server, path, body, sent=None):
+def open_request(server, path, body):
     connection = socket.create_connection(("127.0.0.1", server.port), timeout=120)
     head = f"POST {path} HTTP/1.1\r\nhost: x\r\ncontent-length: {len(body)}\r\n\r\n"
-    connection.sendall((head + body[:sent]).encode())
+    connection.sendall((head + body).encode())
     return connection
 
 
@@ -122,18 +122,3 @@ def test_work_stops_when_the_client_leaves(running, path, fields):
     running.wait_until(lambda: running.metric("flowgauge_requests_total", **labels) == 1)
     assert running.metric("flowgauge_requests_total", status="499", **labels) == 1
     assert running.metric("flowgauge_batch_rows_sum", **labels) < fields.get("n", 1000)
-
-
-def test_sigterm_drains(running):
-    body = json.dumps({"inputs": [ROW]})
-    unfinished = [open_request(running, path, body, sent=5) for path in ("/log_prob", "/encode")]
-    running.post("/log_prob", inputs=[ROW])  # so those two have been read
-    with open_request(running, "/log_prob", body) as idle:
-        idle.recv(4096)
-        running.process.terminate()
-        idle.makefile("rb").read()  # idle connections are closed first
-    for connection in unfinished:
-        with connection:
-            connection.sendall(body[5:].encode())
-            assert connection.makefile("rb").read().startswith(b"HTTP/1.1 200")
-    assert running.process.wait(120) == 0

@@ -92,6 +92,25 @@ def test_bentoml_serve_refuses_an_open_host_without_a_key(folders, bentoml_env):
         assert "Tracking Payload" not in server.log()
 
 
+@pytest.mark.parametrize(
+    ("command", "variables", "words"),
+    [
+        (
+            [*FLOWGAUGE, "serve"],
+            {"BENTOML_CONFIG_OPTIONS": "services.http.cors.enabled=true"},
+            "cors.enabled",
+        ),
+        ([*BENTOML, "serve", "--timeout-keep-alive", "5"], {}, "--timeout-keep-alive"),
+    ],
+    ids=["setting", "option"],
+)
+def test_what_bentoml_would_ignore_stops_the_start(folders, bentoml_env, command, variables, words):
+    with launch(command, cwd=ROOT, env=bentoml_env | variables, models=folders["numeric"]) as server:
+        assert server.process.wait(120) == 1
+        assert f"{words} has no effect on this service: set FLOWGAUGE_" in server.log()
+        assert "Traceback" not in server.log()
+
+
 def test_a_model_that_will_not_load_stops_the_server(folders, tmp_path):
     manifest, files = store.read(folders["numeric"])
     store.add_version(tmp_path / "model", manifest, files | {store.SCRIPT: b"with the right checksum"})
@@ -123,6 +142,7 @@ def test_mistakes_are_reported_before_anything_starts(folders, tmp_path):
             (good, {"api_key_file": tmp_path / "empty"}, "holds no API key"),
             (good, {"api_key_file": tmp_path / "absent"}, "cannot be read"),
             (good, {"workers": 0}, "FLOWGAUGE_WORKERS"),
+            (good, {"cors_origins": "app.example.com"}, "FLOWGAUGE_CORS_ORIGINS"),
             (good, {}, "already in use"),
         ]:
             with pytest.raises(FlowgaugeError, match=words):
@@ -133,8 +153,10 @@ def test_flags_override_variables_and_reach_the_workers(monkeypatch):
     monkeypatch.setenv("FLOWGAUGE_PORT", "4000")
     monkeypatch.setenv("FLOWGAUGE_WORKERS", "3")
     monkeypatch.setenv("FLOWGAUGE_API_KEY", "a,b")
+    monkeypatch.setenv("FLOWGAUGE_CORS_ORIGINS", "https://A.example/, http://b.example:8080")
     settings = read_settings(models=[Path("/with,comma")], port=5000, workers=None)
     assert (settings.port, settings.workers, settings.api_keys()) == (5000, 3, [b"a", b"b"])
+    assert settings.cors_origins == ["https://a.example", "http://b.example:8080"]
     for name, value in settings.as_environment().items():
         monkeypatch.setenv(name, value)
     assert read_settings().model_dump() == settings.model_dump()
