@@ -1,9 +1,12 @@
 """Refuses the settings of BentoML that would do nothing, since requests pass its middleware by."""
 
+import re
+from functools import partial
 from typing import Any
 
 import click
-from bentoml._internal.configuration.containers import BentoMLConfiguration, BentoMLContainer
+from bentoml._internal import configuration
+from bentoml._internal.configuration.containers import BentoMLConfiguration
 from bentoml._internal.configuration.helpers import flatten_dict
 from click.core import ParameterSource
 
@@ -34,15 +37,19 @@ _GIVEN = (ParameterSource.COMMANDLINE, ParameterSource.ENVIRONMENT)
 
 def refuse_unused(name: str, own_config: dict[str, Any]) -> None:
     """`own_config` is what the service of that name declares, so any difference from it is the user's."""
-    declared = BentoMLConfiguration(override_defaults={"services": {name: own_config}}, use_version=2)
-    # A key may be set for this service or for all, and in the second case our own values would hide it.
-    expected, actual = declared.config["services"], BentoMLContainer.config.services.get()
-    for ours, theirs in ((expected[name], actual[name]), (expected, actual)):
-        values = dict(flatten_dict(ours))
-        for key, value in flatten_dict(theirs):
-            advice = next((_KEYS[group] for group in _KEYS if f"{key}.".startswith(f"{group}.")), None)
-            if advice and value != values.get(key):
-                raise InputError(f"BentoML's setting {key} has no effect on this service: {advice}")
+    declare = partial(BentoMLConfiguration, override_defaults={"services": {name: own_config}}, use_version=2)
+    overridden = declare(
+        override_config_file=configuration.get_bentoml_config_file_from_env(),
+        override_config_values=configuration.get_bentoml_override_config_from_env(),
+        override_config_json=configuration.get_bentoml_override_config_json_from_env(),
+    )
+    declared = dict(flatten_dict(declare().config))
+    for path, value in flatten_dict(overridden.config):
+        # A key is set for this service, for all of them, or as BentoML's older configurations spelt it.
+        key = re.sub(rf"^(services\.{name}|services|api_server)\.", "", path)
+        advice = next((_KEYS[group] for group in _KEYS if f"{key}.".startswith(f"{group}.")), None)
+        if advice and value != declared.get(path):
+            raise InputError(f"BentoML's setting {key} has no effect on this service: {advice}")
     command = click.get_current_context(silent=True)
     for option, advice in _OPTIONS.items():
         if command and command.get_parameter_source(option) in _GIVEN:

@@ -96,16 +96,22 @@ def test_bentoml_serve_refuses_an_open_host_without_a_key(folders, bentoml_env):
     ("command", "variables", "words"),
     [
         (
-            [*FLOWGAUGE, "serve"],
+            [*FLOWGAUGE, "serve", "numeric"],
             {"BENTOML_CONFIG_OPTIONS": "services.http.cors.enabled=true"},
             "cors.enabled",
         ),
-        ([*BENTOML, "serve", "--timeout-keep-alive", "5"], {}, "--timeout-keep-alive"),
+        (
+            [*BENTOML, "serve", service_launch.SERVICE, "--timeout-keep-alive", "5"],
+            {},
+            "--timeout-keep-alive",
+        ),
     ],
     ids=["setting", "option"],
 )
 def test_what_bentoml_would_ignore_stops_the_start(folders, bentoml_env, command, variables, words):
-    with launch(command, cwd=ROOT, env=bentoml_env | variables, models=folders["numeric"]) as server:
+    with launch(
+        command, cwd=folders["numeric"].parent, env=bentoml_env | variables, models="numeric"
+    ) as server:
         assert server.process.wait(120) == 1
         assert f"{words} has no effect on this service: set FLOWGAUGE_" in server.log()
         assert "Traceback" not in server.log()
