@@ -1,4 +1,4 @@
-"""Picture files for tests."""
+"""Pictures, and a backbone, for tests."""
 
 import base64
 import io
@@ -7,6 +7,7 @@ import zlib
 
 import numpy as np
 import pytest
+import torch
 
 Image = pytest.importorskip("PIL.Image", reason="needs the images extra")
 
@@ -27,3 +28,26 @@ def png_claiming(width, height):
     content = encoded(PICTURE)
     header = b"IHDR" + struct.pack(">II", width, height) + content[24:29]
     return content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:]
+
+
+def spots(count, seed=0, size=(16, 16)):
+    """A soft, bright spot somewhere near the middle."""
+    random = np.random.default_rng(seed)
+    y, x = np.meshgrid(*(np.linspace(-1, 1, side) for side in size), indexing="ij")
+    centre_y, centre_x, width = random.uniform(-0.25, 0.25, (3, count, 1, 1))
+    light = np.exp(-((y - centre_y) ** 2 + (x - centre_x) ** 2) / (0.3 + width / 3))
+    return (20 + 200 * light + random.normal(0, 3, light.shape)).clip(0, 255).astype(np.uint8)
+
+
+def saved(network, config, folder):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        network(config).save_pretrained(folder)
+    return str(folder)
+
+
+def tiny_backbone(home):
+    transformers = pytest.importorskip("transformers", reason="needs the images extra")
+    size = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 112}
+    config = transformers.Dinov2Config(**size, patch_size=28, initializer_range=0.3)
+    return saved(transformers.Dinov2Model, config, home / "backbone")

@@ -7,7 +7,7 @@ from flowgauge.service.api.binary_bodies import ARROW, NPY
 from flowgauge.service.http.calls import JSON, Call, HttpError
 
 _ALSO_JSON = (JSON, b"", b"text/plain", b"application/x-www-form-urlencoded")  # defaults of fetch and curl
-_QUALITY = re.compile(rb";\s*q\s*=\s*([01](?:\.\d*)?)")
+_QUALITY = re.compile(rb";\s*q\s*=\s*([01]?\.\d+|[01])")
 
 
 def media_type(call: Call) -> bytes:

@@ -1,9 +1,6 @@
 """The model folder: what it holds, and what can and cannot harm it."""
 
-import errno
-import itertools
 import json
-import os
 import pickle
 import shutil
 import subprocess
@@ -141,42 +138,3 @@ def test_a_newer_format_asks_for_an_upgrade(folder):
     (folder / "v1" / "manifest.json").write_text('{"format_version": 99}')
     with pytest.raises(ModelError, match="upgrade flowgauge"):
         flowgauge.load(folder)
-
-
-def test_versions_add_up_also_concurrently_and_roll_back_past_damage(folder):
-    manifest, files = store.read(folder)
-    with ThreadPoolExecutor(3) as pool:
-        assert sorted(pool.map(lambda _: store.add_version(folder, manifest, files), range(3))) == [2, 3, 4]
-    (folder / "v3" / "flow.pt").unlink()
-    assert [store.rollback(folder), store.rollback(folder)] == [2, 1]
-    with pytest.raises(ModelError, match="no usable version before"):
-        store.rollback(folder)
-    assert store.add_version(folder, manifest, files) == store.current_version(folder) == 5
-
-
-def fail_at_sync(number, fail, monkeypatch):
-    calls = itertools.count()
-    monkeypatch.setattr(os, "fsync", lambda _: next(calls) == number and fail())
-
-
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-@pytest.mark.parametrize("point", range(8))
-def test_a_kill_or_a_full_disk_at_any_write_leaves_the_folder_usable(folder, monkeypatch, point):
-    def disk_full():
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    manifest, files = store.read(folder)
-    if (child := os.fork()) == 0:
-        try:
-            fail_at_sync(point, lambda: os._exit(9), monkeypatch)
-            store.add_version(folder, manifest, files)
-        finally:
-            os._exit(0)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
-    assert store.read(folder)[1] == files
-
-    fail_at_sync(point, disk_full, monkeypatch)
-    with pytest.raises(ModelError, match="No space left"):
-        store.add_version(folder, manifest, files)
-    assert store.read(folder)[1] == files and not (folder / ".staging").exists()
-    assert store.add_version(folder, manifest, files) == store.current_version(folder)

@@ -197,3 +197,11 @@ def test_flagged_rows_are_logged_for_review_and_nowhere_else(server):
     assert [line["status"] for line in lines if line.get("request_id") == "review-me"] == [200]
     assert "987654.25" not in server.log()
     assert "litres" not in server.log()
+
+
+def test_only_the_most_unusual_rows_of_a_large_request_are_explained(server, records):
+    inputs = [*records, records[0] | {"bytes": 10**9}]
+    reply = server.post("/explain", model="mixed", inputs=inputs, most_unusual=2, top=1)
+    first, second = np.argsort(reply["score"])[:-3:-1]
+    assert reply["most_unusual"] == [{"index": at, "row": inputs[at]} for at in (first, second)]
+    assert {at for at, reasons in enumerate(reply["reasons"]) if reasons} == {len(records), second}

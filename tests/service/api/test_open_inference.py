@@ -108,3 +108,9 @@ def test_a_tensor_must_hold_what_it_declares(server, tensor):
     response = server.client.post("/v2/models/numeric/infer", json={"inputs": [tensor]})
     assert response.status_code == 400
     assert "'inputs'" in response.json()["error"]
+
+
+@pytest.mark.parametrize("name", ["input-0", "INPUT__0", "features"])
+def test_a_lone_matrix_is_the_rows_whatever_its_name(server, numeric, rows, name):
+    scores = infer(server, "numeric", {name: rows[:2]}, binary=False).as_numpy("score")
+    assert_allclose(scores, numeric.evaluate(rows[:2])[1], **CLOSE)

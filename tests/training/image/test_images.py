@@ -25,21 +25,12 @@ from flowgauge.models.image.backbone import load_backbone
 from flowgauge.models.image.glow import ImageGlow
 from flowgauge.models.image.module import rebuild
 from flowgauge.models.layers.weights import seeded
-from tests.pictures import PICTURE, Image, encoded, png_claiming, text
+from tests.pictures import PICTURE, Image, encoded, png_claiming, saved, spots, text, tiny_backbone
 from tests.serving import serve
 
 transformers = pytest.importorskip("transformers", reason="needs the images extra")
 
 SMALL = {"layers": 2, "hidden": 16, "random_state": 0}
-
-
-def spots(count, seed=0, size=(16, 16)):
-    """A soft, bright spot somewhere near the middle."""
-    random = np.random.default_rng(seed)
-    y, x = np.meshgrid(*(np.linspace(-1, 1, side) for side in size), indexing="ij")
-    centre_y, centre_x, width = random.uniform(-0.25, 0.25, (3, count, 1, 1))
-    light = np.exp(-((y - centre_y) ** 2 + (x - centre_x) ** 2) / (0.3 + width / 3))
-    return (20 + 200 * light + random.normal(0, 3, light.shape)).clip(0, 255).astype(np.uint8)
 
 
 def tinted(images, tint=(1.0, 0.6, 0.2)):
@@ -54,13 +45,6 @@ def run(*arguments):
     return ending.value.code or None
 
 
-def saved(network, config, folder):
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        network(config).save_pretrained(folder)
-    return str(folder)
-
-
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     return tmp_path_factory.mktemp("images")
@@ -68,9 +52,7 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def backbone(home):
-    size = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 112}
-    config = transformers.Dinov2Config(**size, patch_size=28, initializer_range=0.3)
-    return saved(transformers.Dinov2Model, config, home / "backbone")
+    return tiny_backbone(home)
 
 
 @pytest.fixture(scope="module")

@@ -68,7 +68,15 @@ def test_a_saved_version_has_a_report_and_so_has_its_copy(mixed_model, tmp_path)
     assert "category, 3 known" in page.texts["columns"]
     assert {"http", "(missing)", "true"} <= set(page.texts["marginals"])
     copy = flowgauge.load(mixed_model).save(tmp_path / "copy")
-    assert (copy / "v1" / "report.html").read_text() == html
+    created = flowgauge.load(copy).model_.manifest["created"]
+    assert f"mixed:1, trained {created}" in html
+    assert (copy / "v1" / "report.html").read_text() == html.replace("mixed:1", "copy:1")
+
+
+def test_the_unusual_rows_of_a_cross_fitted_model_say_which_model_scored_them():
+    texts = Page(report_of(fit(numeric_rows(200)))).texts["unusual"]
+    assert texts.count("a model that never saw it") == 10
+    assert any("more normal than shown here" in text for text in texts)
 
 
 @pytest.mark.parametrize("work", [summary.WORK, 1], ids=["all rows scored", "rows screened"])
@@ -79,7 +87,7 @@ def test_odd_rows_are_named_by_number_and_no_row_is_kept(work, monkeypatch):
     detector = fit(rows)
     html = report_of(detector)
     cells = Page(html).texts["unusual"]
-    assert {"17", "1234", "3000"} == set(cells[cells.index("Used for") + 1 :: 4][:3])
+    assert {"17", "1234", "3000"} == set(cells[cells.index("Scored by") + 1 :: 4][:3])
     assert ("most extreme numbers" in html) == (work == 1)
     assert not re.search(r"23\.4[56]|25\.6[78]|27\.89", html)
     pickled = pickle.dumps(detector)

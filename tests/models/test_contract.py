@@ -1,0 +1,116 @@
+"""Every kind of input keeps the contracts of `Schema` and `Pipeline`. A new kind adds one entry to CASES."""
+
+import json
+import pickle
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+import pytest
+import safetensors.torch
+import torch
+
+import flowgauge
+from flowgauge import FlowDetector, InputError
+from flowgauge.models import store
+from flowgauge.models.kinds import KINDS, load_schema
+from flowgauge.training.offline.score import score_file
+from tests.tables import mixed_rows
+
+CLOSE = {"rtol": 1e-3, "atol": 1e-3}
+
+
+class Case(NamedTuple):
+    data: Any  # to train on, in memory
+    fresh: Any  # a few more, in the same form
+    write: Callable  # saves `fresh` in a folder, and returns its path
+    body: Callable  # the bytes of `fresh`, or of its first row, in a media type of the kind's own
+    options: dict
+
+
+def table_case(folder):
+    fresh = mixed_rows(6, seed=1)
+
+    def write():
+        fresh.to_csv(folder / "rows.csv", index=False)
+        return folder / "rows.csv"
+
+    return Case(mixed_rows(1000), fresh, write, lambda: write().read_bytes(), {})
+
+
+def image_case(folder):
+    from tests.pictures import encoded, spots, tiny_backbone
+
+    fresh = spots(6, seed=1)
+
+    def write():
+        np.save(folder / "images.npy", fresh)
+        return folder / "images.npy"
+
+    return Case(spots(1000), fresh, write, lambda: encoded(fresh[0]), {"backbone": tiny_backbone(folder)})
+
+
+CASES = {"table": table_case, "image": image_case}
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def kind(request, tmp_path_factory):
+    """The kind's case, its model as trained, and the folder where that is saved."""
+    folder = tmp_path_factory.mktemp(request.param)
+    case = CASES[request.param](folder)
+    detector = FlowDetector(random_state=0, layers=1, hidden=8, epochs=2, **case.options).fit(case.data)
+    assert detector.model_.schema.kind == request.param
+    return case, detector.model_, detector.save(folder / "model")
+
+
+def through_json(value):
+    return json.loads(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
+def test_a_schema_survives_its_manifest_and_pickling(kind):
+    schema = kind[1].schema
+    for copy in (load_schema(through_json(schema.to_manifest())), pickle.loads(pickle.dumps(schema))):
+        assert through_json(copy.describe()) == through_json(schema.describe())
+        np.testing.assert_array_equal(copy.example(5), schema.example(5))
+
+
+def test_every_way_in_gives_the_same_rows(kind):
+    case, model, _ = kind
+    schema = model.schema
+    rows = schema.from_python(case.fresh)
+    sent = through_json(schema.as_sent(case.fresh, range(len(rows))))
+    np.testing.assert_allclose(schema.from_json(sent), rows)
+    np.testing.assert_allclose(schema.from_json(through_json(schema.as_sent(sent, [2, 0]))), rows[[2, 0]])
+    parsed = schema.parse(case.body(), 100)
+    from_body = schema.from_json(parsed) if isinstance(parsed, list) else schema.from_frame(parsed)
+    np.testing.assert_allclose(from_body, rows[: len(from_body)])
+
+
+def test_a_bad_row_is_named(kind):
+    case, model, _ = kind
+    sent = through_json(model.schema.as_sent(case.fresh, [0]))
+    with pytest.raises(InputError, match=rf"{model.schema.unit} 2 \(inputs\[1\]\)"):
+        model.schema.from_json([*sent, 7])
+
+
+def test_the_outputs_are_the_same_trained_saved_rebuilt_alone_and_from_a_file(kind):
+    case, model, folder = kind
+    rows = model.schema.from_python(case.fresh)
+    wanted = model.judge(rows)
+    assert all(np.isfinite(output).all() and output.shape == (len(rows),) for output in wanted)
+    loaded = flowgauge.load(folder).model_
+    alone = [loaded.judge(row[None]).score[0] for row in rows]
+    manifest, files = store.read(folder)
+    rebuild = import_module(f"flowgauge.models.{model.schema.kind}.module").rebuild
+    rebuilt = rebuild(manifest, safetensors.torch.load(files[store.WEIGHTS])).score(torch.tensor(rows))
+    from_file = next(score_file(loaded, case.write()))
+    for scores in (alone, rebuilt.detach(), from_file["score"]):
+        np.testing.assert_allclose(scores, wanted.score, **CLOSE)
+    assert list(from_file)[:4] == list(wanted._fields) == ["log_prob", "score", "p_value", "is_ood"]
+
+
+def test_made_up_rows_get_finite_outputs(kind):
+    model = kind[1]
+    assert np.isfinite(model.evaluate(model.schema.example(8))).all()
