@@ -24,7 +24,8 @@ def start(folder):
 def test_a_folder_that_is_deleted_and_trained_again_is_served_anew(folders, folder):
     registry = start(folder)
     old = registry.pick(None).model.describe()
-    assert registry.pick(pinned := f"model:1@{old['checksum']}").label == "model:1"
+    pinned = f"model:1@{old['checksum']}"
+    assert registry.pick(pinned).label == "model:1"
     shutil.rmtree(folder)
     asyncio.run(registry.refresh())
     shutil.copytree(folders["mixed"], folder)
