@@ -18,6 +18,7 @@ class Capacity:
     def __init__(self, settings: Settings, shared: SharedMetrics) -> None:
         self._max_body_bytes = settings.max_body_bytes
         self._max_bytes = BODIES_IN_MEMORY * max(settings.max_body_bytes, 64 * SMALL_BODY_BYTES)
+        self._unchecked_bytes = min(settings.max_body_bytes, SMALL_BODY_BYTES)
         self._max_queued_rows = settings.max_queued_rows
         self._bytes = 0
         self.is_backed_up = False  # with replies that clients have yet to read
@@ -34,7 +35,8 @@ class Capacity:
         """Admit `size` more bytes of a body, which make it `body_size` long."""
         self._bytes += size
         call.held_bytes += size
-        self.check_body(body_size)
+        if body_size > self._unchecked_bytes:
+            self.check_body(body_size)
         if self._bytes > self._max_bytes and (
             body_size > SMALL_BODY_BYTES or self._bytes > self._max_bytes + ROOM_FOR_SMALL_BODIES
         ):

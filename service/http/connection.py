@@ -138,11 +138,9 @@ class Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._head_bytes = self._body_bytes = 0
-        if not self.parser.should_upgrade():
-            self._part, self._body_length = BODY, int(self._fields.get(b"content-length", 0))
-            self._begin_request()
-
-    def _begin_request(self) -> None:
+        if self.parser.should_upgrade():
+            return  # the parser raises next, and the request is parsed again
+        self._part, self._body_length = BODY, int(self._fields.get(b"content-length", 0))
         url = self.url
         super().on_message_begin()
         self.on_url(url)

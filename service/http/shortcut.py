@@ -13,7 +13,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from flowgauge.service.http.calls import Call
 from flowgauge.service.http.capacity import SMALL_BODY_BYTES
-from flowgauge.service.http.connection import Connection, header_lines
+from flowgauge.service.http.connection import BODY, Connection, header_lines
 from flowgauge.service.http.eager import Promise, resume
 from flowgauge.service.http.gateway import Gateway
 from flowgauge.service.http.watchdog import Watchdog
@@ -38,30 +38,31 @@ class Exchange(Call):
 
 class ShortcutConnection(Connection):
     gateway: Gateway
-    asgi_headers = frozenset((b"expect", b"transfer-encoding"))  # a request with one of these goes that way
+    asgi_headers = frozenset((b"expect", b"transfer-encoding", b"upgrade"))  # send a request that way
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._reading: Exchange | None = None
         self._default_headers: Any = None
         super().connection_made(transport)
 
-    def _begin_request(self) -> None:
-        parser = self.parser
+    def on_headers_complete(self) -> None:
+        parser, fields = self.parser, self._fields
         if (
             (path := _PATHS.get(self.url))
             and (self.cycle is None or self.cycle.response_complete)
-            and self._body_length <= SMALL_BODY_BYTES
-            and self.asgi_headers.isdisjoint(self._fields)
+            and (length := int(fields.get(b"content-length", 0))) <= SMALL_BODY_BYTES
+            and self.asgi_headers.isdisjoint(fields)
             and not self.flow.write_paused
             and not self._is_stopping
             and parser.get_method() == b"POST"
             and parser.get_http_version() == "1.1"
             and parser.should_keep_alive()
         ):
-            exchange = Exchange("POST", path, self._fields, self.transport.is_closing)
+            exchange = Exchange("POST", path, fields, self.transport.is_closing)
             self.cycle = self._answering = self._reading = exchange  # type: ignore[assignment]
+            self._part, self._body_length, self._body_bytes, self._head_bytes = BODY, length, 0, 0
         else:
-            super()._begin_request()
+            super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         if self._reading is None:
@@ -85,8 +86,7 @@ class ShortcutConnection(Connection):
     def _hand_over(self, exchange: Exchange) -> None:
         """A body that is still arriving goes on through ASGI, which knows how to wait for one."""
         self.cycle = self._answering = self._reading = None  # type: ignore[assignment]
-        self._body_bytes = 0
-        super()._begin_request()
+        super().on_headers_complete()
         self.on_body(exchange.body)
 
     async def _respond(self, exchange: Exchange) -> None:
