@@ -224,7 +224,7 @@ class Connection(HttpToolsProtocol):
             self._refuse(HttpError(408, "the headers did not arrive within the service's timeout"))
         elif self.cycle.response_complete:
             self.transport.close()
-        elif (timer := self.scope.pop(BODY_TIMER, None)) and not timer.expired():  # type: ignore[typeddict-item]
+        elif (timer := self.scope.pop(BODY_TIMER, None)) and not timer.expired():  # type: ignore[misc]
             timer.reschedule(self.loop.time())  # so that the gateway gives the 408, and counts it
 
 
