@@ -1,75 +1,105 @@
-// Connects to the service, and shows the chosen model.
+// Watches the service, and shows the version that it serves of the chosen model.
 
-import { Client, hasKey, request, setKey } from "./api.js";
-import { counted, element, latest, mount, percent } from "./dom.js";
-import { showImages } from "./images.js";
-import { showLive } from "./live.js";
-import { showTable } from "./table.js";
+import * as kinds from "./kinds.js";
+import { LiveStrip } from "./live.js";
+import { hasKey, identity, request, setKey } from "./shared/api.js";
+import { element, parts, percent } from "./shared/dom.js";
+import { PATIENCE_SECONDS, latest, retryTasks } from "./shared/tasks.js";
 
-const [choice, signIn, alert, live, views] = ["model", "sign-in", "page-error", "live", "views"].map((id) =>
-  document.getElementById(id),
-);
+const SECONDS_BETWEEN_CHECKS = 2;
+
+const [choice, signIn, live, views] = parts(document, "#model", "#sign-in", "#live", "#views");
+const [facts, outage, alert, notice] = parts(document, "#facts", "#service-error", "#page-error", "#notice");
+const strip = new LiveStrip(live);
+const keptWork = new Map(); // by model name
+let wanted = new URLSearchParams(location.search).get("model");
+let models = [];
+let shown = null;
 let leaving = new AbortController();
 
-const connect = latest(views, alert, async () => {
-  let models;
+async function check() {
+  const get = (path) => request(path, { seconds: PATIENCE_SECONDS });
   try {
-    ({ models } = await (await request("models")).json());
+    const [list, metrics] = await Promise.all([get("models"), get("metrics")]);
+    ({ models } = JSON.parse(list));
+    outage.textContent = "";
+    signIn.hidden = true;
+    live.hidden = views.hidden = false;
+    choose();
+    strip.add(metrics, shown);
+    retryTasks();
   } catch (error) {
-    if (error.status !== 401) throw error;
-    return askForKey();
+    strip.clear("no answer from the service");
+    if (error.status === 401) askForKey();
+    else outage.textContent = `${error.message} The page will carry on when the service is back.`;
   }
-  signIn.hidden = true;
-  const wanted = new URLSearchParams(location.search).get("model");
-  const named = models.find(({ name, model }) => wanted === name || wanted === model);
-  const model = named ?? models[0];
-  choice.replaceChildren(...models.map(({ name, model }) => element("option", { value: name }, model)));
-  choice.value = model.name;
-  choice.parentElement.hidden = false;
-  await show(model);
-  if (wanted && !named)
-    throw new Error(`No model called "${wanted}" is served here, so this is ${model.model}.`);
-});
-
-function leave() {
-  leaving.abort();
-  leaving = new AbortController();
-  live.replaceChildren();
-  views.replaceChildren();
 }
 
 function askForKey() {
-  leave();
+  live.hidden = views.hidden = true;
   signIn.hidden = false;
   signIn.elements.key.select();
-  if (hasKey()) throw new Error("The service did not accept that key.");
+  outage.textContent = hasKey() ? "The service did not accept that key." : "";
 }
 
-async function show(model) {
-  leave();
-  const { architecture } = model.density;
-  const isTable = model.schema.kind === "table";
-  document.getElementById("facts").textContent = [
-    isTable ? counted(model.schema.columns.length, "column") : "images",
-    `${architecture.name} flow`,
-    `${percent(model.calibration.false_alarm_rate)} false alarms promised`,
-  ].join(" · ");
-  mount(live, "live-template");
-  showLive(live, model, leaving.signal, connect);
-  mount(views, isTable ? "table-template" : "image-template");
-  await (isTable ? showTable : showImages)(views, new Client(model, leaving.signal));
+/** Shows the served version of the wanted model, unless it is on show already. */
+function choose() {
+  wanted ||= models[0].name;
+  const named = models.find(({ name, model }) => wanted === name || wanted === model);
+  const model = named ?? models.find(({ name }) => wanted.startsWith(`${name}:`)) ?? models[0];
+  const options = models.map(({ name, model }) => element("option", { value: name }, model));
+  if (options.map(({ text }) => text).join() !== [...choice.options].map(({ text }) => text).join())
+    choice.replaceChildren(...options);
+  if (choice.value !== model.name) choice.value = model.name;
+  choice.parentElement.hidden = false;
+  if (shown && identity(shown) === identity(model)) return;
+
+  notice.textContent = "";
+  if (!named) notice.textContent = `No model called "${wanted}" is served here, so this is ${model.model}.`;
+  else if (shown?.name === model.name)
+    notice.textContent = `The service replaced ${versionOf(shown)} with ${versionOf(model)}, which the page now uses.`;
+  if (shown?.name !== model.name) strip.clear("measuring");
+  shown = model;
+  leaving.abort();
+  leaving = new AbortController();
+  show(model, leaving.signal);
 }
+
+const versionOf = ({ model, checksum }) => `${model} (${checksum.slice(0, 8)})`;
+
+const show = latest(views, alert, async (model, signal) => {
+  const { schema, density, calibration } = model;
+  const view = kinds[schema.kind];
+  const focused = document.activeElement.id;
+  views.style.minHeight = `${views.offsetHeight}px`; // so that the page keeps its scroll position
+  views.replaceChildren();
+  facts.textContent = [
+    view?.describe(schema) ?? schema.kind,
+    `${density.architecture.name} flow`,
+    `${percent(calibration.false_alarm_rate)} false alarms promised`,
+    ...(model.created ? [`saved ${model.created.slice(0, 10)}`] : []),
+  ].join(" · ");
+  if (!view) throw new Error(`This page has no view of ${schema.kind} models. Reloading it may bring one.`);
+  if (!keptWork.has(model.name)) keptWork.set(model.name, {});
+  await view.show(views, model, signal, keptWork.get(model.name));
+  views.style.minHeight = "";
+  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+});
 
 choice.addEventListener("change", () => {
-  history.replaceState(null, "", `?${new URLSearchParams({ model: choice.value })}`);
-  leave();
-  connect();
+  wanted = choice.value;
+  history.replaceState(null, "", `?${new URLSearchParams({ model: wanted })}`);
+  choose();
 });
 signIn.addEventListener("submit", (event) => {
   event.preventDefault();
   setKey(signIn.elements.key.value.trim());
-  connect();
+  check();
 });
 // A file that misses its drop zone would replace the page.
 for (const type of ["dragover", "drop"]) addEventListener(type, (event) => event.preventDefault());
-connect();
+
+for (;;) {
+  if (signIn.hidden) await check();
+  await new Promise((resolve) => setTimeout(resolve, 1000 * SECONDS_BETWEEN_CHECKS));
+}

@@ -1,9 +1,11 @@
 // A square canvas with two labelled axes. Places run from 0 to 1, rightwards and upwards.
 
-import { clamp, element } from "./dom.js";
+import { addStyles, clamp, element } from "../shared/dom.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowDown: [0, -1], ArrowUp: [0, 1] };
 const KEY_STEP = 0.02;
+
+addStyles(new URL("plots.css", import.meta.url));
 
 export class Plot {
   constructor(figure, description) {
@@ -20,10 +22,8 @@ export class Plot {
 
   setScales(scales) {
     this.scales = scales;
-    this.figure.style.setProperty(
-      "--letters",
-      Math.max(0, ...scales[1].ticks.map(([, text]) => text.length)),
-    );
+    const letters = Math.max(0, ...scales[1].ticks.map(([, text]) => text.length));
+    this.figure.style.setProperty("--letters", letters);
     scales.forEach((scale, axis) => {
       this.titles[axis].textContent = scale.title;
       this.ticks[axis].style.setProperty("--count", scale.ticks.length);
@@ -37,13 +37,15 @@ export class Plot {
     });
   }
 
+  clear() {
+    this.context.clearRect(0, 0, this.canvas.width, this.canvas.height);
+  }
+
   /** Marks a point: at the edge if it lies beyond, and not at all if it has no place. */
   mark(places) {
     this.marker.hidden = places.some(Number.isNaN);
-    this.marker.classList.toggle(
-      "beyond",
-      places.some((place) => place < 0 || place > 1),
-    );
+    const isBeyond = places.some((place) => place < 0 || place > 1);
+    this.marker.classList.toggle("beyond", isBeyond);
     this.point = places.map((place) => (Number.isNaN(place) ? 0.5 : clamp(place, 0, 1)));
     this.marker.style.left = `${100 * this.point[0]}%`;
     this.marker.style.bottom = `${100 * this.point[1]}%`;

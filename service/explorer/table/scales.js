@@ -1,7 +1,7 @@
 // Axes. A scale maps cells to places from 0 to 1 with `place`, and back with `cell`. `pick` is `cell`, tidied.
 
+import { clamp, number } from "../shared/dom.js";
 import { cellOf, commonLevels, isModelledNumber, label, quantile, tidy, valueOf } from "./columns.js";
-import { clamp, number } from "./dom.js";
 
 const MOST_BANDS = 10;
 const MARGIN = 0.3; // beyond the bulk of a column, so that the boundary is in view
@@ -21,7 +21,8 @@ export const NO_SCALE = {
 export const hasScale = (column) => column.continuous || column.levels.length > 1;
 
 export function dataScale(column, index, title) {
-  return { title, index, ...(column.continuous ? numberScale(column) : bandScale(column)) };
+  const isTimeOfDay = column.kind === "time_of_day";
+  return { title, index, isTimeOfDay, ...(column.continuous ? numberScale(column) : bandScale(column)) };
 }
 
 /** Discrete and context columns pass through the flow unchanged, and so keep their scale. */
@@ -36,7 +37,10 @@ export function latentScale(column, scale, title = `latent ${scale.title}`) {
 /** A copy of `row` with a cell for each scale. */
 export function withCells(row, scales, cells) {
   const copy = [...row];
-  scales.forEach(({ index }, axis) => index !== null && (copy[index] = cells[axis]));
+  scales.forEach(({ index, isTimeOfDay }, axis) => {
+    const day = isTimeOfDay && /^\d{4}-\d\d-\d\d/.exec(row[index])?.[0]; // such an axis leaves the date alone
+    if (index !== null) copy[index] = day ? day + cells[axis].slice(day.length) : cells[axis];
+  });
   return copy;
 }
 

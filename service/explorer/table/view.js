@@ -1,8 +1,10 @@
-// The views of a table model. They share one row, and one choice of two columns.
+// The view of a table model. Its parts share one row, and one choice of two columns.
 
+import { addStyles, clamp, counted, element, parts } from "../shared/dom.js";
+import { TableClient } from "./client.js";
 import { flows, tidyCell, title, usualCell } from "./columns.js";
-import { clamp, counted, element } from "./dom.js";
 import { showFile } from "./file.js";
+import { LAYOUT } from "./layout.js";
 import { Likelihood } from "./likelihood.js";
 import { RowForm } from "./row-form.js";
 import { NO_SCALE, dataScale, hasScale } from "./scales.js";
@@ -10,37 +12,36 @@ import { Transformer } from "./transformer.js";
 
 const SAMPLED_CELLS = 100_000;
 
-export async function showTable(root, client) {
+addStyles(new URL("view.css", import.meta.url));
+
+export const describe = (schema) => counted(schema.columns.length, "column");
+
+/** What is kept names its columns, since another version may have others, or another order. */
+export async function show(root, model, signal, kept) {
+  const client = new TableClient(model, signal);
   const { columns } = client;
-  const [section, cloud, file, choice, held] = [
-    "likelihood",
-    "transformer",
-    "file",
-    "axis-choice",
-    "held",
-  ].map((id) => root.querySelector(`#${id}`));
   const offered = [...columns.keys()].filter((index) => hasScale(columns[index]));
   // At first, the two columns that are most plainly numbers.
-  const rank = (index) =>
-    4 * columns[index].context + 2 * !columns[index].continuous + (columns[index].levels.length > 0);
-  let chosen = offered.toSorted((a, b) => rank(a) - rank(b)).slice(0, 2);
+  const ranks = columns.map(
+    ({ context, continuous, kind, levels }) =>
+      8 * context + 4 * !continuous + 2 * (kind !== "number") + (levels.length > 0),
+  );
+  const keptAxes = (kept.axes ?? []).flatMap((name) => offered.filter((at) => columns[at].name === name));
+  let chosen = [...new Set([...keptAxes, ...offered.toSorted((a, b) => ranks[a] - ranks[b])])].slice(0, 2);
   const samples = await drawSamples(client);
-  let row = await typicalRow(client, samples, chosen);
+  const firstRow = await typicalRow(client, samples, chosen);
 
-  const setRow = (next) => {
-    row = next;
-    form.show(row);
-    likelihood.show(row);
-  };
-  const form = new RowForm(section.querySelector("#row"), client, row, setRow);
-  const likelihood = new Likelihood(section, client, setRow);
-  const transformer = new Transformer(cloud, client, samples);
-  showFile(file, client, (picked) => {
-    setRow(picked);
+  root.innerHTML = LAYOUT;
+  const [section, choice, held] = parts(root, "#likelihood", "#axis-choice", "#held");
+  const likelihood = new Likelihood(section, client, firstRow, (row) => form.setRow(row));
+  const form = new RowForm(section.querySelector("#row"), client, firstRow, likelihood, kept);
+  const transformer = new Transformer(root.querySelector("#transformer"), client, samples);
+  showFile(root.querySelector("#file"), client, kept, (cells) => {
+    form.enter(cells);
     section.scrollIntoView({ block: "start" });
   });
 
-  const name = (index) => title(client.model.schema, columns[index]);
+  const name = (index) => title(model.schema, columns[index]);
   const selects = [...choice.querySelectorAll("select")];
   const showAxes = () => {
     selects.forEach((select, axis) => (select.value = chosen[axis]));
@@ -49,13 +50,13 @@ export async function showTable(root, client) {
     );
     likelihood.setScales(scales);
     transformer.setScales(scales);
-    setRow(row);
   };
   selects.forEach((select, axis) => {
     select.append(...offered.map((index) => element("option", { value: index }, name(index))));
     select.addEventListener("change", () => {
       const index = Number(select.value);
       chosen = chosen.includes(index) ? chosen.toReversed() : chosen.with(axis, index);
+      kept.axes = chosen.map((at) => columns[at].name);
       showAxes();
     });
   });
@@ -73,14 +74,9 @@ export async function showTable(root, client) {
 
 function drawSamples(client) {
   const given = client.columns.filter((column) => column.context);
-  const context = given.length
-    ? Object.fromEntries(given.map((column) => [column.name, usualCell(column)]))
-    : null;
-  return client.sample({
-    n: clamp(Math.round(SAMPLED_CELLS / client.columns.length), 20, 2000),
-    seed: 0,
-    context,
-  });
+  const context = Object.fromEntries(given.map((column) => [column.name, usualCell(column)]));
+  const n = clamp(Math.round(SAMPLED_CELLS / client.columns.length), 20, 2000);
+  return client.sample({ n, seed: 0, context: given.length ? context : null });
 }
 
 /** A sample with a low score, since each column's usual value can add up to a row that never occurs. */

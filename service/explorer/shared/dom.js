@@ -6,8 +6,11 @@ export function element(tag, properties = {}, ...children) {
   return node;
 }
 
-export function mount(container, templateId) {
-  container.replaceChildren(document.getElementById(templateId).content.cloneNode(true));
+/** The first element within `root` for each selector. */
+export const parts = (root, ...selectors) => selectors.map((selector) => root.querySelector(selector));
+
+export function addStyles(url) {
+  document.head.append(element("link", { rel: "stylesheet", href: url }));
 }
 
 export function number(value, digits = 5) {
@@ -20,32 +23,6 @@ export const percent = (share) => `${number(100 * share, 3)}%`;
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 export const mix = (from, to, share) => from + (to - from) * share;
 export const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
-
-/** Wraps `task` so that it runs once at a time, and then only for the newest call that had to wait.
- *  Meanwhile `busy` is marked as such. A failure is shown in `alert`, until the task next starts. */
-export function latest(busy, alert, task) {
-  let waiting = null;
-  let running = false;
-  let failure = null;
-  return async (...parameters) => {
-    waiting = parameters;
-    if (running) return;
-    running = true;
-    busy.ariaBusy = "true";
-    while (waiting) {
-      const next = waiting;
-      waiting = null;
-      if (alert.textContent === failure) alert.textContent = ""; // tasks may share an alert
-      try {
-        await task(...next);
-      } catch (error) {
-        if (error.name !== "AbortError") alert.textContent = failure = error.message;
-      }
-    }
-    running = false;
-    busy.ariaBusy = "false";
-  };
-}
 
 /** Calls `take` with the files that are dropped on `section`, or chosen with its file input. */
 export function onFiles(section, take) {

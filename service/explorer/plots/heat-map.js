@@ -1,15 +1,11 @@
 // A density as colours, with the flagged region hatched and its boundary drawn.
 
-import { clamp, element, mix } from "./dom.js";
+import { clamp, element, mix } from "../shared/dom.js";
 
 // Five stops of viridis, whose lightness rises evenly, so that it reads without colour vision.
-const STOPS = [
-  [68, 1, 84],
-  [59, 82, 139],
-  [33, 145, 140],
-  [94, 201, 98],
-  [253, 231, 37],
-];
+const STOPS = [0x440154, 0x3b528b, 0x21918c, 0x5ec962, 0xfde725].map((rgb) =>
+  [16, 8, 0].map((bits) => (rgb >> bits) & 255),
+);
 const SHADES = Array.from({ length: 256 }, (_, shade) => {
   const at = (shade / 256) * (STOPS.length - 1);
   const [from, to] = STOPS.slice(Math.floor(at));
@@ -74,12 +70,8 @@ export class HeatMap {
     heights.forEach((height, at) =>
       context.lineTo(((at + 0.5) / heights.length) * canvas.width, (0.97 - 0.9 * height) * canvas.height),
     );
-    for (const [strokeStyle, lineWidth] of [
-      ["#000", 8],
-      ["#fff", 4],
-    ]) {
-      Object.assign(context, { strokeStyle, lineWidth, lineJoin: "round" }).stroke();
-    }
+    Object.assign(context, { strokeStyle: "#000", lineWidth: 8, lineJoin: "round" }).stroke();
+    Object.assign(context, { strokeStyle: "#fff", lineWidth: 4 }).stroke();
   }
 }
 

@@ -1,6 +1,6 @@
 // A column's cells as the API writes them, and as the numbers in which /models describes the column.
 
-import { number } from "./dom.js";
+import { number } from "../shared/dom.js";
 
 const DAY = 86_400_000;
 const A_MONDAY = Date.UTC(2024, 0, 1);

@@ -1,0 +1,1 @@
+"""A package, so that its tests share a server and a browser that end with it."""
