@@ -38,6 +38,12 @@ def check_floors():
     assert not untried, f"these floors cannot be installed, and should be raised: {untried}"
 
 
+def check_usage():
+    """An old typer beside a new click lets a missing argument through."""
+    result = subprocess.run([FLOWGAUGE, "train"], capture_output=True, text=True)
+    assert "Missing argument" in result.stderr, result.stderr
+
+
 def assert_same(found, wanted):
     for name in ("log_prob", "score", "p_value"):
         np.testing.assert_allclose(found[name], wanted[name], rtol=1e-4, atol=1e-3, err_msg=name)
@@ -104,6 +110,7 @@ if __name__ == "__main__":
     print(f"The {given.versions} versions, with torch {metadata.version('torch')}", flush=True)
     if given.versions == "lowest":
         check_floors()
+    check_usage()
     with tempfile.TemporaryDirectory() as tables, tempfile.TemporaryDirectory() as images:
         check_table(Path(tables), given.data, given.score)
         check_images(Path(images))

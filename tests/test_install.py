@@ -128,3 +128,9 @@ def test_torch_stays_at_releases_with_torchscript_which_one_module_uses():
     assert installs and all("-c constraints.txt" in command for command in installs)
     jit = re.compile(r"(?<!`)torch\.(jit|_C\._jit)|from torch import .*\bjit\b")
     assert [name for name, text in SOURCES.items() if jit.search(text)] == ["models/engines/torchscript.py"]
+
+
+def test_no_source_indexes_the_lines_of_an_errors_message():
+    """A message may be empty. `errors.one_line` allows for that."""
+    indexing = re.compile(r"error\b.*\.splitlines\(\)\[")
+    assert [name for name, text in SOURCES.items() if indexing.search(text)] == []
