@@ -36,9 +36,9 @@ check-versions: check-lowest check-highest
 check-lowest: RESOLUTION := lowest-direct
 check-highest: RESOLUTION := highest
 check-lowest check-highest: check-%: wheel
-	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(ENVS)/$*
-	$(UV) pip install --quiet --python $(ENVS)/$* --exact --upgrade --resolution $(RESOLUTION) \
-	  --requirements pyproject.toml --extra images --extra ray --reinstall-package flowgauge $(ENVS)/dist/*.whl
+	$(UV) venv --quiet --clear --python $(PYTHON) $(ENVS)/$*
+	$(UV) pip install --quiet --python $(ENVS)/$* --resolution $(RESOLUTION) \
+	  --requirements pyproject.toml --extra images --extra ray $(ENVS)/dist/*.whl
 	env -u PYTHONPATH $(ENVS)/$*/bin/python tests/main_job.py $* \
 	  $(if $(DATA),--data '$(DATA)') $(if $(SCORE),--score '$(SCORE)')
 
