@@ -15,7 +15,6 @@ from flowgauge.models import store
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
 from flowgauge.models.schema import Reasons
-from flowgauge.models.table.scoring.likelihood import SATURATED_PENALTY
 from flowgauge.training.export import Artifact, export, save
 from flowgauge.training.job import train
 from flowgauge.training.offline.drift import measure_drift
@@ -48,6 +47,10 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         ignore: Sequence[str] = (),
         context: Sequence[str] = (),
         types: Mapping[str, str] | None = None,
+        group: str | None = None,
+        segment: str | None = None,
+        label: str | None = None,
+        contamination: float = 0.0,
         time: str | None = None,
         series: str | None = None,
         window: int | None = None,
@@ -67,6 +70,10 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         self.ignore = ignore
         self.context = context
         self.types = types
+        self.group = group
+        self.segment = segment
+        self.label = label
+        self.contamination = contamination
         self.time = time
         self.series = series
         self.window = window
@@ -96,6 +103,10 @@ class FlowDetector(OutlierMixin, BaseEstimator):
             ignore=[self.ignore] if isinstance(self.ignore, str) else self.ignore,
             context=[self.context] if isinstance(self.context, str) else self.context,
             types=self.types or {},
+            group=self.group,
+            segment=self.segment,
+            label=self.label,
+            contamination=self.contamination,
             time=self.time,
             series=self.series,
             window=self.window,
@@ -128,35 +139,30 @@ class FlowDetector(OutlierMixin, BaseEstimator):
             return np.concatenate([rows for _, rows in read_rows(self._model, Path(X))])
         return self._model.schema.from_python(X, latent)
 
-    def _evaluate(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        model = self._model
-        if not model.schema.takes_as_it_is(X):
-            return model.evaluate(self._rows(X))
-        # Searching a large matrix for infinity would keep a GPU waiting, and the scores give one away.
-        log_prob, score = model.evaluate(X)
-        if np.count_nonzero(score > SATURATED_PENALTY / 2):
-            model.schema.from_array(X)  # raises, and names the cell, unless the number was only huge
-        return log_prob, score
-
     def log_prob(self, X: Any) -> np.ndarray:
         """Each row's exact log-density, in nats and the data's own units."""
-        return self._evaluate(X)[0]
+        return self._model.log_prob(self._rows(X))
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """The negated `score`: higher is more normal."""
-        return -self._evaluate(X)[1]
+        """Each row's negated `score`, so that higher is more normal, as scikit-learn has it."""
+        return -self._model.evaluate(self._rows(X))[1]
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Negative for the rows that are flagged."""
-        return self.score_samples(X) - self.offset_
+        """`score_samples` less `offset_`, which is negative for the rows that are flagged.
+
+        With `segment`, the result is also shifted by the difference of each segment's own threshold.
+        """
+        model, rows = self._model, self._rows(X)
+        shifts = model.calibration.threshold_shifts(rows)
+        return -model.evaluate(rows)[1] - self.offset_ + shifts
 
     def predict(self, X: Any) -> np.ndarray:
         """-1 for a flagged row, 1 for a normal one."""
         return np.where(self.decision_function(X) < 0, -1, 1)
 
     def p_value(self, X: Any) -> np.ndarray:
-        """The share of normal rows that are at least this unusual."""
-        return self._model.calibration.p_values(-self.score_samples(X))
+        """For each row, the share of normal rows that are at least as unusual."""
+        return self._model.judge(self._rows(X)).p_value
 
     def explain(self, X: Any, top: int = 3) -> list[Reasons]:
         """For each row, `top` reasons, each with its column, value, expected value and contribution."""

@@ -9,8 +9,9 @@ from rich.table import Table
 
 from flowgauge.models import store
 from flowgauge.models.kinds import load_schema
-from flowgauge.models.manifest import holds_training_rows
+from flowgauge.models.manifest import TrainingEntry, holds_training_rows
 from flowgauge.models.table.column import Column
+from flowgauge.training.forward_test import describe
 
 COLUMNS_SHOWN = 100
 
@@ -34,12 +35,23 @@ def show_model(folder: Path, version: int) -> None:
         "false-alarm rate": f"{calibration['false_alarm_rate']:.3g}, "
         f"calibrated on {calibration['rows']} {calibration['method']} rows",
     }
-    lines |= schema.facts(manifest)
+    lines |= _split_facts(manifest["training"]) | schema.facts(manifest)
     if holds_training_rows(manifest):
         lines["privacy"] = f"The model holds training {schema.unit}s, so guard it as you guard the data."
     if (path / store.REPORT).exists():
         lines["report"] = str(path / store.REPORT)
     print(_aligned(lines))
+
+
+def _split_facts(training: TrainingEntry) -> dict[str, str]:
+    facts = {}
+    if left_out := training.get("left_out"):
+        facts["left out"] = "; ".join(f"{count:,} rows, {reason}" for reason, count in left_out.items())
+    if "split" in training:
+        facts["split"] = training["split"]
+    if "forward_test" in training:
+        facts["forward test"] = describe(training["forward_test"])
+    return facts
 
 
 def _column_table(columns: Sequence[Column], ignored: dict[str, str]) -> Table:

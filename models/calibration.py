@@ -53,8 +53,8 @@ class Calibration:
                 f"{self.size}, which support {1 / (self.size + 1):.3g} or more"
             )
 
-    def p_values(self, scores: np.ndarray) -> np.ndarray:
-        """(1 + calibration scores at least as high) / (n + 1)."""
+    def p_values(self, scores: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """(1 + calibration scores at least as high) / (n + 1). Only segments need the `rows`."""
         if len(scores) < WORTH_SORTING:
             return self._p_values[self.scores.searchsorted(scores)]
         order, p_values = scores.argsort(), np.empty(len(scores))
@@ -72,6 +72,10 @@ class Calibration:
         """The highest score that is not flagged at `rate`."""
         return float(self.scores[np.count_nonzero(~self.is_ood(self._p_values, rate)) - 1])
 
+    def threshold_shifts(self, rows: np.ndarray) -> np.ndarray | float:
+        """How far these rows' own thresholds lie above the one of all rows, at the model's own rate."""
+        return 0.0
+
     def describe(self) -> dict[str, Any]:
         return {"method": self.method, "rows": self.size, "false_alarm_rate": self.false_alarm_rate}
 
@@ -81,4 +85,54 @@ class Calibration:
 
     @classmethod
     def from_manifest(cls, entry: CalibrationEntry) -> "Calibration":
-        return cls(np.array(entry["scores"], dtype=np.float64), entry["false_alarm_rate"], entry["method"])
+        whole = cls(np.array(entry["scores"], dtype=np.float64), entry["false_alarm_rate"], entry["method"])
+        if "segments" not in entry:
+            return whole
+        return SegmentedCalibration(whole, entry["segment_column"], np.array(entry["segments"]))
+
+
+class SegmentedCalibration(Calibration):
+    """A score is ranked among those of its own segment, which is its row's category in one column.
+
+    Past a segment's highest score the rank among all takes over, so a small segment can still raise an alarm.
+    """
+
+    def __init__(self, whole: Calibration, column: int, segments: np.ndarray) -> None:
+        super().__init__(whole.scores, whole.false_alarm_rate, whole.method)
+        self.column, self.segments = column, segments
+        # Sorted by segment and then by rank, so that one search serves rows of all segments.
+        self._keys = np.sort(segments * self.size + np.arange(self.size))
+
+    @classmethod
+    def split(cls, whole: Calibration, column: int, rows: np.ndarray) -> "SegmentedCalibration":
+        """`rows` are the calibration rows in the order of their scores."""
+        return cls(whole, column, _segments(rows[:, column]))
+
+    def _bounds(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each row, its segment's least key, and where that segment starts and ends among the keys."""
+        least = _segments(rows[:, self.column]) * self.size
+        return least, self._keys.searchsorted(least), self._keys.searchsorted(least + self.size)
+
+    def p_values(self, scores: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        overall = super().p_values(scores)
+        if rows is None:
+            return overall
+        least, start, end = self._bounds(rows)
+        higher = end - self._keys.searchsorted(least + self.scores.searchsorted(scores))
+        own = (1 + higher) / (1 + end - start)
+        return np.where(higher > 0, own, np.minimum(own, overall))
+
+    def threshold_shifts(self, rows: np.ndarray) -> np.ndarray:
+        least, start, end = self._bounds(rows)
+        allowed = np.floor(self.false_alarm_rate * (1 + end - start) * (1 + 1e-12)).astype(np.int64)
+        at = (end - np.maximum(allowed, 1)).clip(min=0)
+        own = np.where(end > start, self.scores[(self._keys[at] - least) % self.size], -np.inf)
+        shifts = own - self.threshold(self.false_alarm_rate)
+        return np.where(allowed > 0, shifts, np.maximum(shifts, 0))
+
+    def to_manifest(self) -> CalibrationEntry:
+        return {**super().to_manifest(), "segment_column": self.column, "segments": self.segments.tolist()}
+
+
+def _segments(cells: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(cells, nan=-1).astype(np.int64)  # gaps are a segment too

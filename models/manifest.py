@@ -23,6 +23,18 @@ class CalibrationEntry(TypedDict):
     rows: int
     false_alarm_rate: float
     scores: list[float]
+    segment_column: NotRequired[int]  # an index into the schema's columns
+    segments: NotRequired[list[int]]  # for each score, its row's category there
+
+
+class ForwardTest(TypedDict):
+    """How many normal rows were flagged that came after those which set the threshold."""
+
+    rows: int
+    flagged: int
+    low: float  # the interval of the share to expect
+    high: float
+    rate: NotRequired[float]  # the rate that was asked for, or the least that the earlier rows allowed
 
 
 class TrainingEntry(TypedDict):
@@ -31,6 +43,9 @@ class TrainingEntry(TypedDict):
     ignored: dict[str, str]  # for each column that was left out, why
     validation_loss: list[tuple[int, float]]
     summary: dict[str, Any]  # what the report needs from the training rows
+    left_out: NotRequired[dict[str, int]]  # how many rows were left out, by the reason
+    split: NotRequired[str]  # how the rows were split, and why
+    forward_test: NotRequired[ForwardTest]
 
 
 class EmbeddingEntry(TypedDict):

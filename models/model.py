@@ -15,7 +15,7 @@ from flowgauge.models.engines.choice import Engine, fastest_engine, torch_engine
 from flowgauge.models.engines.devices import choose_device, usable_cores, use_exact_convolutions
 from flowgauge.models.errors import InputError, ModelError, one_line
 from flowgauge.models.kinds import load_schema
-from flowgauge.models.manifest import Manifest
+from flowgauge.models.manifest import Manifest, holds_training_rows
 from flowgauge.models.permissions import ANYBODY, Readers
 from flowgauge.models.schema import Reasons
 
@@ -118,6 +118,9 @@ class Model:
         return np.hstack([noise, self.context.example(count + 2)[:count]])
 
     def graph(self, method: str) -> bytes | None:
+        if method == "log_prob":
+            whole = self.graph("evaluate")
+            return whole and onnx_runtime.first_output_only(whole)
         if method not in self._graphs:
             self._graphs[method] = onnx_runtime.convert(self.module, method, self.example(method)[:3])
         return self._graphs[method]
@@ -133,13 +136,11 @@ class Model:
         chunk_rows = self.schema.chunk_rows
         if method == "evaluate" and self.manifest["scorer"]["name"] == "fused":
             chunk_rows = min(chunk_rows, SEARCH_ROWS)
-        if method not in self.fast_methods:
+        if method not in (*self.fast_methods, "log_prob"):
             return torch_engine(self.module, method, self.device, chunk_rows)
-        graph = None
-        if self.device.type == "cpu":
-            graph = self.graph(method)
-        elif self._may_use_cpu and not self.schema.is_costly:
-            graph = self._graphs.get(method)
+        # Beside a GPU, the CPU is worth trying only for light rows, and not worth a conversion.
+        tries_cpu = self._may_use_cpu and not self.schema.is_costly and any(self._graphs.values())
+        graph = self.graph(method) if self.device.type == "cpu" or tries_cpu else None
         example = self.example(method)
         return fastest_engine(self.module, method, example, graph, self.device, chunk_rows, self._threads)
 
@@ -158,10 +159,15 @@ class Model:
         log_prob, score = self.engine("evaluate").run(rows)
         return log_prob, score
 
+    def log_prob(self, rows: np.ndarray) -> np.ndarray:
+        """`log_prob` alone, which spares a model with stored rows the search among them."""
+        method = "log_prob" if holds_training_rows(self.manifest) else "evaluate"
+        return self.engine(method).run(rows)[0] if len(rows) else np.empty(0)
+
     def judge(self, rows: np.ndarray, rate: float | None = None) -> Verdicts:
         """The four outputs, at the false-alarm rate `rate` or the model's own."""
         log_prob, score = self.evaluate(rows)
-        p_value = self.calibration.p_values(score)
+        p_value = self.calibration.p_values(score, rows)
         return Verdicts(log_prob, score, p_value, self.calibration.is_ood(p_value, rate))
 
     def noise(
@@ -238,10 +244,16 @@ class Model:
         return self.engine(method).run(rows) if len(rows) else [rows]
 
     def explain(self, rows: np.ndarray, top: int = 3) -> list[Reasons]:
-        """For each row, the `top` reasons why it is unusual."""
+        """For each row, the `top` reasons why it is unusual. The schema sees flagged rows score above 0."""
         if top < 1:
             raise InputError("top must be at least 1")
-        return self.schema.explain(self.evaluate, rows, top)
+        threshold = self.calibration.threshold(self.calibration.false_alarm_rate)
+
+        def above_threshold(tried: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            log_prob, score = self.evaluate(tried)
+            return log_prob, score - threshold
+
+        return self.schema.explain(above_threshold, rows, top)
 
     def describe(self) -> dict[str, Any]:
         return {

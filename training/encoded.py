@@ -10,6 +10,7 @@ from flowgauge.models.manifest import Manifest
 from flowgauge.models.schema import Schema
 from flowgauge.training.options import Options
 from flowgauge.training.split import Split
+from flowgauge.training.table.selection.examples import read_examples
 from flowgauge.training.table.train import train_table
 
 DITHER = 1e-3  # of an embedding's usual spread, which the encoder must make 1
@@ -22,7 +23,8 @@ def train_on_embeddings(
     # Copies of an input would become exact values to match, which another engine's rounding would miss.
     dither = np.random.default_rng(options.seed).normal(0, DITHER, embeddings.shape)
     types = dict.fromkeys(map(str, range(embeddings.shape[1])), "number")
-    table = train_table(pd.DataFrame(embeddings + dither), split, replace(options, types=types))
+    options = replace(options, types=types)
+    table = train_table(read_examples(pd.DataFrame(embeddings + dither), options), split, options)
     inner = table.manifest
     return table.module, {
         **inner,

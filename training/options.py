@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,10 @@ class Options:
     ignore: Sequence[str] = ()
     context: Sequence[str] = ()
     types: Mapping[str, str] = field(default_factory=dict)
+    group: str | None = None
+    segment: str | None = None
+    label: str | None = None
+    contamination: float = 0.0
     time: str | None = None
     series: str | None = None
     window: int | None = None
@@ -49,6 +53,8 @@ class Options:
         _require_one_of("the architecture", self.arch, ("auto", *families.NAMES))
         if self.kind is not None:
             _require_one_of("the kind", self.kind, KINDS)
+        if not (isinstance(self.contamination, Real) and 0 <= float(self.contamination) < 0.5):
+            raise InputError(f"contamination must be a share from 0 to below 0.5, not {self.contamination!r}")
         if self.time is None and (self.series is not None or self.window is not None):
             raise InputError("--series and --window describe a time series, so they need --time COL")
         if self.transform is not None:
@@ -75,6 +81,8 @@ class Options:
             "ignore": [str(name) for name in self.ignore],
             "context": [str(name) for name in self.context],
             "types": {str(name): kind for name, kind in self.types.items()},
+            **{name: getattr(self, name) for name in ("group", "segment", "label")},
+            "contamination": float(self.contamination),
             "time": self.time,
             "series": self.series,
             "backbone": self.backbone and str(self.backbone),

@@ -30,6 +30,10 @@ def train(
     types: Annotated[
         list[str] | None, Option("--type", metavar="COL=TYPE", help=f"{', '.join(TYPES)}.")
     ] = None,
+    group: Annotated[str | None, Option(metavar="COL", help="Keep the rate for new values of COL.")] = None,
+    segment: Annotated[str | None, Option(metavar="COL", help="Keep the rate within each value.")] = None,
+    label: Annotated[str | None, Option(metavar="COL", help="1 marks a known anomaly.")] = None,
+    contamination: Annotated[float, Option(metavar="R", help="The share of unlabelled anomalies.")] = 0.0,
     time: Annotated[str | None, Option(metavar="COL", help="Model a time series in this order.")] = None,
     series: Annotated[str | None, Option(metavar="COL", help="The machine or entity of each row.")] = None,
     window: Annotated[int | None, Option(help="How many earlier rows a row is judged by.")] = None,
@@ -51,6 +55,10 @@ def train(
         ignore=ignore or (),
         context=context or (),
         types=pairs(types, "--type COL=TYPE"),
+        group=group,
+        segment=segment,
+        label=label,
+        contamination=contamination,
         time=time,
         series=series,
         window=window,

@@ -67,7 +67,7 @@ def torch_engine(module: nn.Module, method: str, device: torch.device, chunk_row
         tensor = torch.tensor(rows, device=device)
         with torchscript.running():
             outputs = getattr(module, method)(tensor.double() if tensor.is_floating_point() else tensor)
-        return [output.cpu().numpy() for output in outputs]
+        return [output.cpu().numpy() for output in torchscript.as_list(outputs)]
 
     rows_at_once = _gpu_rows(chunk_rows) if device.type == "cuda" else 4 * chunk_rows
     return Engine("torchscript", in_chunks(run, rows_at_once))

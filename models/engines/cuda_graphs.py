@@ -52,7 +52,7 @@ class _Recording:
             with own_cublas_workspace():
                 self.graph.capture_begin(capture_error_mode="thread_local")
                 try:
-                    self.outputs: list[Tensor] = [output.contiguous() for output in run(self.rows)]
+                    self.outputs = [output.contiguous() for output in torchscript.as_list(run(self.rows))]
                 finally:
                     self.graph.capture_end()
             self.seconds = min(timeit.repeat(self._replay_and_wait, number=1))

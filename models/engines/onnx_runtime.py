@@ -43,6 +43,16 @@ def convert(module: nn.Module, method: str, example: np.ndarray) -> bytes | None
     return simplify(buffer.getvalue())
 
 
+def first_output_only(graph: bytes) -> bytes:
+    """The graph without the operations that only its other outputs need."""
+    import onnx
+
+    whole = onnx.load_from_string(graph)
+    return (
+        onnx.utils.Extractor(whole).extract_model(["rows"], [whole.graph.output[0].name]).SerializeToString()
+    )
+
+
 class OnnxEngine:
     def __init__(self, graph: bytes, threads: int = 1) -> None:
         options = onnxruntime.SessionOptions()

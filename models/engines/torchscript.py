@@ -5,7 +5,7 @@ import io
 import threading
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -71,6 +71,11 @@ def running() -> Iterator[None]:
     """Run without gradients, and without the kernel fusion that takes seconds at each new batch size."""
     with torch.no_grad(), torch.jit.optimized_execution(False):
         yield
+
+
+def as_list(outputs: Tensor | Sequence[Tensor]) -> list[Tensor]:
+    """What a method returned, whether that is one tensor or several."""
+    return [outputs] if isinstance(outputs, Tensor) else list(outputs)
 
 
 class _Method(nn.Module):

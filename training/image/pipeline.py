@@ -35,6 +35,8 @@ class ImagePipeline(Pipeline[Images, ImageSchema]):
     def open(self, data: Any, options: Options) -> Images:
         if options.ignore or options.context or options.types:
             raise InputError("images have no columns to ignore, to give a type or to use as context")
+        if options.group or options.segment or options.label or options.contamination:
+            raise InputError("--group, --segment, --label and --contamination are for tables, not images")
         return open_images(data)
 
     def train(self, examples: Images, split: Split, options: Options) -> Model:

@@ -11,6 +11,7 @@ from flowgauge.models.model import Model
 from flowgauge.models.table.column import Column
 
 P_VALUE_CUTS = np.array([0.001, 0.01, 0.05, 0.1, 0.25, 0.5])
+BARELY = 12  # rows; a category with more owes its place in the model to no luck
 
 
 def measure_drift(model: Model, batches: Iterable[np.ndarray], rate: float = 0.01) -> dict[str, Any]:
@@ -32,7 +33,7 @@ def measure_drift(model: Model, batches: Iterable[np.ndarray], rate: float = 0.0
         flagged += int(verdicts.is_ood.sum())
         count += len(rows)
         for index, column in enumerate(columns):
-            histograms[index] += column.histogram(rows[:, index])
+            histograms[index] += column.histogram(_on_edges(column, rows[:, index]))
 
     if not count:
         raise InputError("there are no rows to compare")
@@ -69,8 +70,13 @@ def _shift(column: Column, counts: np.ndarray, tests: int) -> dict[str, Any]:
     old_rows, new_rows = sum(column.counts), int(counts.sum())
     # A cut sits on a fitting value, which may be counted on either side of it: take the milder reading.
     slack = (np.arange(len(events)) > len(column.levels)) & bool(column.edges)
-    rose = hypergeom.sf(after - 1, old_rows + new_rows, before + after, new_rows)
-    fell = hypergeom.cdf(after, old_rows + new_rows, np.maximum(before - slack, 0) + after, new_rows)
+    most, least = before.copy(), np.maximum(before - slack, 0)
+    if column.kind == "category":
+        barely = _barely_kept(column)
+        least[1 : 1 + len(barely)] -= barely
+        most[1 + len(barely)] += barely.sum()
+    rose = hypergeom.sf(after - 1, old_rows + new_rows, most + after, new_rows)
+    fell = hypergeom.cdf(after, old_rows + new_rows, least + after, new_rows)
     p_values = np.minimum(rose, fell)
     changes = np.abs(after / new_rows - before / old_rows)
     event = int(np.lexsort((-changes, p_values))[0])
@@ -82,6 +88,28 @@ def _shift(column: Column, counts: np.ndarray, tests: int) -> dict[str, Any]:
         "training_share": float(before[event] / old_rows),
         "share": float(after[event] / new_rows),
     }
+
+
+def _on_edges(column: Column, values: np.ndarray) -> np.ndarray:
+    """Many values lie on a bin's edge, and must stay there if either side has been through float32."""
+    if not column.edges:
+        return values
+    edges = np.array(column.edges)
+    with np.errstate(over="ignore"):
+        short_edges, short_values = edges.astype(np.float32), values.astype(np.float32)
+    at = short_edges.searchsorted(short_values).clip(max=len(edges) - 1)
+    was_short = (short_values == values) | (short_edges == edges)[at]
+    return np.where((short_edges[at] == short_values) & was_short & (edges % 1 != 0)[at], edges[at], values)
+
+
+def _barely_kept(column: Column) -> np.ndarray:
+    """For each category, its rows if one fewer would have cost it its place, else 0.
+
+    The fitting rows chose the categories, so they hold fewer "other" values than new rows do. Counting these
+    rows as "other" too gives the share that leaving each row out would (Good and Turing).
+    """
+    counts = np.array(column.counts[1 : 1 + len(column.categories)], dtype=np.int64)
+    return np.where(counts <= min(counts.min(initial=BARELY) + 1, BARELY), counts, 0)
 
 
 def _events(column: Column) -> list[str]:

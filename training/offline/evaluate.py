@@ -4,21 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
-from flowgauge.models.table.cells import as_text
 from flowgauge.models.table.names import match_name
+from flowgauge.training.labels import read_labels
 from flowgauge.training.offline.knn_baseline import KnnBaseline
 from flowgauge.training.offline.score import read_rows
 from flowgauge.training.pipeline import pipeline
-
-LABELS = {
-    **dict.fromkeys(("0", "false", "no", "normal", "inlier"), False),
-    **dict.fromkeys(("1", "true", "yes", "anomaly", "outlier", "ood"), True),
-}
 
 
 @dataclass(frozen=True)
@@ -44,7 +38,7 @@ def evaluate_file(model: Model, data: Path, label: str, train: Path | None = Non
         column = match_name(label, list(frame.columns))
         if str(column) in model.schema.names:
             raise InputError(f"the model was trained on the label; train again with --ignore {column}")
-        label_parts.append(_read_labels(frame[column]))
+        label_parts.append(read_labels(frame[column]))
         verdict_parts.append(model.judge(rows))
         if knn is not None:
             knn_parts.append(knn.score(rows))
@@ -67,15 +61,3 @@ def evaluate_file(model: Model, data: Path, label: str, train: Path | None = Non
     figures["knn_auroc"] = float(roc_auc_score(labels, knn_scores))
     figures["knn_auprc"] = float(average_precision_score(labels, knn_scores))
     return Evaluation(labels, scores, figures, knn_scores)
-
-
-def _read_labels(series: pd.Series) -> np.ndarray:
-    codes, distinct = series.factorize(use_na_sentinel=False)
-    meanings = [LABELS.get((as_text(value) or "").casefold()) for value in distinct]
-    if None in meanings:
-        row = int(np.argmax(codes == meanings.index(None)))
-        raise InputError(
-            f"row {series.index[row] + 1}, column {series.name!r}: '{series.iloc[row]!s:.60}' "
-            "is not a label; use 1 for an anomaly and 0 for a normal row"
-        )
-    return np.array(meanings, dtype=bool)[codes]

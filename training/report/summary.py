@@ -7,7 +7,6 @@ import numpy as np
 from torch import nn
 
 from flowgauge.models.table.column import Column
-from flowgauge.training.report.rates import observed_rates
 
 UNUSUAL_ROWS = 10
 WORK = 4e9  # rows times weights: a few tenths of a second
@@ -21,12 +20,6 @@ def affordable_rows(module: nn.Module) -> int:
     return max(100, int(WORK / (weights + ROW_OVERHEAD)))
 
 
-def summarise(numbers: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
-    """From the calibration rows' scores, and their positions in the data, counted from 0."""
-    earlier, later = np.array_split(scores[np.argsort(numbers)], 2)
-    return {"later_rows": observed_rates(earlier, later)} | _most_unusual(numbers, scores, len(numbers))
-
-
 def summarise_table(
     module: nn.Module,
     columns: list[Column],
@@ -35,14 +28,17 @@ def summarise_table(
     scores: np.ndarray,
     score: Callable[[np.ndarray], np.ndarray],
 ) -> dict[str, Any]:
-    """As `summarise`, but the other rows are scored too: all, or those with the most extreme cells."""
+    """The most unusual rows. `numbers` and `scores` are the calibration rows'.
+
+    The other rows are scored too: all of them, or those with the most extreme cells.
+    """
     is_other = np.ones(len(rows), dtype=bool)
     is_other[numbers] = False
     others, affordable = np.flatnonzero(is_other), affordable_rows(module)
     if len(others) > affordable:
         others = others[np.argpartition(-_extremity(columns, rows)[others], affordable)[:affordable]]
     all_scores = np.r_[scores, score(rows[others])] if len(others) else scores
-    return summarise(numbers, scores) | _most_unusual(np.r_[numbers, others], all_scores, len(numbers))
+    return _most_unusual(np.r_[numbers, others], all_scores, len(numbers))
 
 
 def _most_unusual(numbers: np.ndarray, scores: np.ndarray, calibrating: int) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from flowgauge.models.model import Model
+from flowgauge.training.forward_test import describe
 from flowgauge.training.pipeline import pipeline
 from flowgauge.training.report.charts import Axis, Chart, Series, percent
 from flowgauge.training.report.pages import render
@@ -17,7 +18,7 @@ def training_report(model: Model, label: str, created: str) -> str:
     summary = training["summary"]
     checks = {
         "random halves": random_halves(model.calibration.scores),
-        "later half, calibrated on the earlier": summary["later_rows"],
+        "later rows, calibrated on earlier ones": summary["later_rows"],
     }
     p_values = model.calibration.p_values(np.array([entry["score"] for entry in summary["unusual"]]))
     values: dict[str, Any] = {"marginals": [], "images": []}
@@ -33,6 +34,7 @@ def training_report(model: Model, label: str, created: str) -> str:
         rate_chart=_rate_chart(checks),
         checks={name: _judged(check) for name, check in checks.items()},
         drifts=any(entry["too_many"] for entry in _judged(summary["later_rows"])),
+        forward_test="forward_test" in training and describe(training["forward_test"]),
         chance=CHANCE,
         summary=summary,
         unusual=list(zip(summary["unusual"], p_values.tolist(), strict=True)),

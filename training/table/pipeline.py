@@ -14,6 +14,7 @@ from flowgauge.training.options import Options
 from flowgauge.training.pipeline import Pipeline
 from flowgauge.training.report.marginals import compare_columns, draw_samples
 from flowgauge.training.split import Split
+from flowgauge.training.table.selection.examples import Examples, choose_split, drop_copies, read_examples
 from flowgauge.training.table.train import train_table
 
 CELLS_PER_BATCH = 2_000_000
@@ -27,18 +28,24 @@ FILE_KINDS: dict[str, Kind] = {
 }
 
 
-class TablePipeline(Pipeline[pd.DataFrame, TableSchema]):
+class TablePipeline(Pipeline[Examples, TableSchema]):
     def recognises(self, data: Any, options: Options) -> bool:
         return True
 
-    def open(self, data: Any, options: Options) -> pd.DataFrame:
+    def open(self, data: Any, options: Options) -> Examples:
+        return drop_copies(read_examples(self.read(data, options), options))
+
+    def read(self, data: Any, options: Options) -> pd.DataFrame:
         """The index holds each row's position, as `score` would count it."""
         if not isinstance(data, Path):
             return pd.DataFrame(as_table(data), copy=False).reset_index(drop=True)
         kinds = {name: FILE_KINDS[kind] for name, kind in options.types.items()}
         return read_table(data, kinds | dict.fromkeys(options.ignore, "text"))
 
-    def train(self, examples: pd.DataFrame, split: Split, options: Options) -> Model:
+    def split(self, examples: Examples, options: Options) -> Split:
+        return choose_split(examples, options)
+
+    def train(self, examples: Examples, split: Split, options: Options) -> Model:
         return train_table(examples, split, options)
 
     def read_batches(self, schema: TableSchema, data: Path) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:

@@ -1,99 +1,79 @@
-"""From a data frame of normal rows to a calibrated model."""
-
-from dataclasses import asdict
-from functools import partial
-from typing import Any
+"""From a table's normal rows to a calibrated model."""
 
 import numpy as np
 import pandas as pd
-import torch
 
-from flowgauge.models.calibration import Calibration
-from flowgauge.models.engines.choice import torch_engine
+from flowgauge.models.calibration import Calibration, SegmentedCalibration
 from flowgauge.models.manifest import Manifest
 from flowgauge.models.model import Model
-from flowgauge.models.table.column import Column
-from flowgauge.models.table.module import TableModule
-from flowgauge.models.table.schema import TableSchema
+from flowgauge.training.forward_test import forward_test
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
+from flowgauge.training.report.rates import observed_rates
 from flowgauge.training.report.summary import summarise_table
-from flowgauge.training.split import Split, validation_size
-from flowgauge.training.table.architecture import Recipe, choose_recipe
-from flowgauge.training.table.column_types import interpret
-from flowgauge.training.table.columns import learn_column, narrow_column, recode
-from flowgauge.training.table.density import fit_density
-from flowgauge.training.table.scoring.fusion import fit_scorer
+from flowgauge.training.split import Split
+from flowgauge.training.table.fitting import Fitted, Fitter
+from flowgauge.training.table.selection.examples import Examples
 
 
-def train_table(frame: pd.DataFrame, split: Split, options: Options) -> Model:
-    """The index of `frame` gives the numbers by which the report names its rows, counted from 0."""
-    table = interpret(frame, options)
-    rows = table.rows.astype(np.float64, copy=False)
-    columns = []
-    for index, outline in enumerate(table.schema.columns):
-        column, codes = learn_column(outline, rows[split.fitting, index])
-        columns.append(column)
-        if codes is not None:
-            rows[:, index] = recode(rows[:, index], codes)
-
-    recipe = choose_recipe(options, columns, len(split.fitting))
-    module, facts, curve = _fit(columns, rows[split.fitting], recipe, options)
-    calibrating = np.concatenate([split.held_out, *split.folds])
-    scores = _scores(module, rows[calibrating])
-    if split.folds:
-        unseen = np.concatenate(
-            [_fold_scores(columns, rows, split, fold, recipe, options) for fold in split.folds]
+def train_table(examples: Examples, split: Split, options: Options) -> Model:
+    fitter = Fitter(examples, split.fitting, options)
+    fitted, rate = fitter.fit(split), options.false_alarm_rate
+    calibrating, scores = _calibration_scores(fitter, fitted, split)
+    calibration = Calibration.fit(scores, rate, split.method)
+    if options.segment is not None:
+        index = examples.index_of(options.segment)
+        calibration = SegmentedCalibration.split(
+            calibration, index, fitter.rows[calibrating[scores.argsort()]]
         )
-        # Fresh copies of a repeated row get the final model's score, and must still tie with it.
-        repeated = pd.DataFrame(rows[calibrating]).duplicated(keep=False).to_numpy()
-        scores = np.where(repeated, np.maximum(scores, unseen), unseen)
 
-    density = module.density
-    summary = summarise_table(module, columns, rows, calibrating, scores, partial(_scores, module))
+    earlier, later, groups = _earlier_and_later(fitter, split, calibrating, scores)
+    summary = summarise_table(fitted.module, fitter.columns, fitter.rows, calibrating, scores, fitted.scores)
     for entry in summary["unusual"]:
-        entry["row"] = int(frame.index[entry["row"] - 1]) + 1
+        entry["row"] = int(examples.positions[entry["row"] - 1]) + 1
     manifest: Manifest = {
-        "schema": TableSchema(columns, table.schema.source_names, table.schema.named).to_manifest(),
-        "density": {
-            "architecture": asdict(recipe.architecture),
-            "log_prob": "exact up to integration_error" if "integration_error" in facts else "exact",
-            "noise_width": density.noise_width,
-            "number_noise": density.number_noise,
-            "layers": [type(layer).__name__ for layer in density.flow.layers],
-            **facts,  # type: ignore[typeddict-item]
-        },
-        "scorer": {"name": str(module.scorer.name)},
-        "calibration": Calibration.fit(scores, options.false_alarm_rate, split.method).to_manifest(),
+        "schema": fitter.schema.to_manifest(),
+        "density": fitted.density,
+        "scorer": {"name": str(fitted.module.scorer.name)},
+        "calibration": calibration.to_manifest(),
         "training": {
-            "rows": len(rows),
+            "rows": len(examples),
             "parameters": options.to_manifest(),
-            "ignored": table.ignored,
-            "validation_loss": curve,
-            "summary": summary,
+            "ignored": examples.ignored,
+            "left_out": examples.left_out,
+            "split": split.reason,
+            "forward_test": forward_test(earlier, later, rate, groups),
+            "validation_loss": fitted.curve,
+            "summary": summary | {"later_rows": observed_rates(earlier, later)},
         },
     }
-    return Model(module, manifest, device=str(distributed.training_device(options.device)))
+    return Model(fitted.module, manifest, device=str(distributed.training_device(options.device)))
 
 
-def _fit(
-    columns: list[Column], rows: np.ndarray, recipe: Recipe, options: Options
-) -> tuple[TableModule, dict[str, Any], list[tuple[int, float]]]:
-    validation_rows = validation_size(len(rows))
-    density, facts, curve = fit_density(columns, rows, validation_rows, recipe, options)
-    with torch.no_grad():
-        scorer = fit_scorer(density, columns, rows, validation_rows, options)
-    return TableModule(density, scorer).to(density.order.device).eval(), facts, curve
+def _calibration_scores(fitter: Fitter, fitted: Fitted, split: Split) -> tuple[np.ndarray, np.ndarray]:
+    """The calibration rows' numbers, and their scores from a model that never saw them."""
+    if not split.folds:
+        return split.held_out, fitted.scores(fitter.rows[split.held_out])
+    numbers = np.concatenate([fold.held_out for fold in split.folds])
+    scores = np.concatenate([fitter.fold_scores(fold) for fold in split.folds])
+    # Fresh copies of a repeated row get the final model's score, and must still tie with it.
+    repeated = pd.DataFrame(fitter.rows[numbers]).duplicated(keep=False).to_numpy()
+    if repeated.any():
+        scores[repeated] = np.maximum(scores[repeated], fitted.scores(fitter.rows[numbers[repeated]]))
+    return numbers, scores
 
 
-def _fold_scores(
-    columns: list[Column], rows: np.ndarray, split: Split, fold: np.ndarray, recipe: Recipe, options: Options
-) -> np.ndarray:
-    """A fold's scores from a model fitted to the other folds."""
-    rest = rows[split.fitting[~np.isin(split.fitting, fold)]]
-    narrowed = [narrow_column(column, rest[:, index]) for index, column in enumerate(columns)]
-    return _scores(_fit(narrowed, rest, recipe, options)[0], rows[fold])
-
-
-def _scores(module: TableModule, rows: np.ndarray) -> np.ndarray:
-    return torch_engine(module, "evaluate", module.density.order.device, TableSchema.chunk_rows).run(rows)[1]
+def _earlier_and_later(
+    fitter: Fitter, split: Split, numbers: np.ndarray, scores: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """The arguments of a forward test: calibration scores, those of later rows, and these rows' groups."""
+    order = numbers.argsort()
+    if split.forward_folds:
+        # The last fold's model saw only earlier rows. It is calibrated as the final one is, on those alone.
+        later = order[np.isin(numbers[order], split.folds[-1].held_out)]
+        return np.concatenate([fitter.fold_scores(fold) for fold in split.forward_folds]), scores[later], None
+    if split.groups is None:
+        return *np.array_split(scores[order], 2), None  # type: ignore[return-value]
+    groups = split.groups[numbers]
+    is_later = groups > np.median(np.unique(groups))
+    return scores[~is_later], scores[is_later], groups[is_later]

@@ -1,0 +1,1 @@
+"""Which of a table's rows train the model, and how they are split."""
