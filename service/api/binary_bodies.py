@@ -35,9 +35,8 @@ def read_npy(body: bytes) -> np.ndarray:
         raise InputError(f"a .npy body must have the shape (rows, columns), not {shape}")
     if math.prod(shape) * dtype.itemsize != len(body) - stream.tell():
         raise InputError(f"the .npy body's length does not match its shape {shape}")
-    return np.frombuffer(body, dtype, offset=stream.tell()).reshape(
-        shape, order="F" if fortran_order else "C"
-    )
+    array = np.frombuffer(body, dtype, offset=stream.tell()).astype(dtype.newbyteorder("="), copy=False)
+    return array.reshape(shape, order="F" if fortran_order else "C")
 
 
 def write_npy(fields: dict[str, Any]) -> bytes:

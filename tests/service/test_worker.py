@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+import time
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose
 
 from flowgauge import FlowDetector
 from flowgauge.service.http.calls import Call
+from flowgauge.service.runtime import batcher
 from flowgauge.service.settings import read_settings
 from flowgauge.service.worker import Worker
 
@@ -147,8 +149,8 @@ def test_overload_is_refused_at_once_and_spares_small_requests(make_worker):
     assert [reply.status for reply in answered] == [200] * 5
 
 
-def test_expired_and_disconnected_requests_are_skipped(make_worker):
-    worker, model = make_worker(timeout=0.5)
+def test_expired_and_disconnected_requests_are_skipped(make_worker, monkeypatch):
+    worker, model = make_worker(timeout=3600)
     gate = threading.Event()
     sizes = spy_on(model, "evaluate", gate)
 
@@ -156,7 +158,8 @@ def test_expired_and_disconnected_requests_are_skipped(make_worker):
         running = send(worker, inputs=[ROW])
         await until(lambda: sizes)
         waiting = [send(worker, inputs=[ROW] * 2), send(worker, gone=lambda: True, inputs=[ROW] * 3)]
-        await asyncio.sleep(0.6)
+        await asyncio.sleep(0)
+        monkeypatch.setattr(batcher, "perf_counter", lambda: time.perf_counter() + 3601)
         gate.set()
         return await asyncio.gather(running, *waiting)
 

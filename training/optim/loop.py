@@ -1,5 +1,6 @@
 """The training loop: a falling rate, early stopping on validation rows, and the best weights kept."""
 
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,8 +15,11 @@ from flowgauge.training.optim import distributed
 from flowgauge.training.optim.checkpoint import Checkpoint
 from flowgauge.training.optim.optimizer import Batch, Optimizer, Smoothing
 
+# These and the numbers in `plan_for` were chosen by held-out likelihood on five ADBench tables and two moons.
 FADING_EPOCHS = 12
 SMOOTHING = Smoothing(0.8, 0.95, 0.15)
+
+logger = logging.getLogger("flowgauge")
 
 
 @dataclass(frozen=True)
@@ -78,9 +82,15 @@ def fit(
 
     step = int(optimizer.count)
     batches = _batches(len(next(iter(training.values()))), own_rows * share, seed, step, best.device)
-    label = "resuming" if step else "training"
+    if step and rank == 0:
+        logger.warning("Resuming from a checkpoint, at step %d of %d.", step, plan.steps)
     bar = tqdm(
-        desc=label, initial=step, total=plan.steps, unit="step", leave=False, disable=hides_progress(progress)
+        desc="training",
+        initial=step,
+        total=plan.steps,
+        unit="step",
+        leave=False,
+        disable=hides_progress(progress),
     )
     with bar:
         for check in range(math.ceil(step / plan.check_every), checks):

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -14,10 +13,15 @@ from tests.tables import mixed_rows
 
 SIZE = {"arch": "realnvp", "layers": 2, "hidden": 16, "epochs": 60}
 FLAGS = [f"--{name}={value}" for name, value in SIZE.items()] + ["--device=cpu"]
-CHECKPOINT_ALWAYS = (
-    "from flowgauge.training import checkpoint; checkpoint.INTERVAL_SECONDS = 0;"
-    "from flowgauge.cli import main; main()"
-)
+DIE_AT_THE_THIRD_CHECKPOINT = """
+import itertools, os
+from flowgauge.cli import main
+from flowgauge.training.optim import checkpoint
+
+checkpoint.INTERVAL_SECONDS, saves, save = 0, itertools.count(1), checkpoint.Checkpoint.save_if_due
+checkpoint.Checkpoint.save_if_due = lambda *given: save(*given) or (next(saves) == 3 and os._exit(9))
+main()
+"""
 FRESH = mixed_rows(3000, seed=1)
 
 
@@ -49,15 +53,11 @@ def test_two_processes_reach_the_same_likelihood_and_write_one_version(data, alo
 
 
 def test_a_killed_job_resumes_and_ends_as_if_it_had_not_been(data, alone, tmp_path):
-    command = [sys.executable, "-c", CHECKPOINT_ALWAYS, "train", data, "--out", tmp_path, *FLAGS]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as job:
-        written = set()
-        while len(written) < 3 and job.poll() is None:
-            written |= {path.stat().st_mtime_ns for path in tmp_path.glob(".checkpoints/*.safetensors")}
-            time.sleep(0.005)
-        job.kill()
-    assert store.versions(tmp_path) == []
+    arguments = ["train", data, "--out", tmp_path, *FLAGS]
+    killed = subprocess.run([sys.executable, "-c", DIE_AT_THE_THIRD_CHECKPOINT, *arguments], timeout=PATIENCE)
+    assert killed.returncode == 9 and store.versions(tmp_path) == []
+    command = [sys.executable, "-m", "flowgauge", *arguments]
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
-    assert "resuming" in result.stderr
+    assert result.stderr.startswith("Resuming") and "step/s" not in result.stderr  # a pipe gets no bar
     np.testing.assert_allclose(flowgauge.load(tmp_path).log_prob(FRESH), alone, atol=1e-3)
     assert not (tmp_path / ".checkpoints").exists()

@@ -19,7 +19,7 @@ LEAST_COPIES = 1.1  # of a row, on average, before repeats matter
 
 def without_copies(columns: Sequence[Column], rows: np.ndarray) -> np.ndarray:
     """The numbers of the rows to keep, in order."""
-    hashes = pd.util.hash_pandas_object(pd.DataFrame(rows, copy=False), index=False)
+    hashes = row_hashes(rows)
     _, first, kind, counts = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
     if len(rows) < LEAST_COPIES * len(first):
         return np.arange(len(rows))
@@ -32,7 +32,11 @@ def without_copies(columns: Sequence[Column], rows: np.ndarray) -> np.ndarray:
         return np.arange(len(rows))
     # The likelier rows were presumably copied as often, and must keep their share beside the others.
     kept = np.where(unlikely, 1, np.maximum(1, np.round(counts / counts[unlikely].mean())))
-    return np.flatnonzero(hashes.groupby(kind).cumcount().to_numpy() < kept[kind])
+    return np.flatnonzero(pd.Series(kind).groupby(kind).cumcount().to_numpy() < kept[kind])
+
+
+def row_hashes(rows: np.ndarray) -> np.ndarray:
+    return pd.util.hash_pandas_object(pd.DataFrame(rows, copy=False), index=False).to_numpy()
 
 
 def _surprisals(column: Column, values: np.ndarray) -> np.ndarray:
