@@ -28,9 +28,41 @@ PathLike = str | os.PathLike[str]
 class FlowDetector(OutlierMixin, BaseEstimator):
     """Learn what normal rows look like, and flag others at a chosen false-alarm rate.
 
-    Data is a DataFrame, an array, a list of rows or the path of a file; or images, as an array, a
-    list or a folder. The parameters are those of
-    `flowgauge train`; `types` maps column names to types, and `verbose` shows a progress bar.
+    Wherever a method takes `X`, it may be a DataFrame, an array, a list of rows or the path of a file. Images
+    come as an array, a list or a folder. The parameters are the options of `flowgauge train`.
+
+    Args:
+        arch: The flow's architecture. "auto" also compares each row with its neighbours, and detects best.
+        false_alarm_rate: The share of normal rows to flag. "auto" is 1%, or the least that few rows allow.
+        random_state: The same seed gives the same model on the same machine.
+        kind: The kind of input. By default the data shows it.
+        layers: How many transforms the flow has.
+        hidden: The units in each of a transform's two hidden layers.
+        transform_type: "affine" or "spline", for the architectures "maf" and "iaf".
+        epochs: The most passes over the rows.
+        ignore: Columns to leave out.
+        context: Columns that are given, so that only the others are judged.
+        types: For a column's name, the type to read it as.
+        group: A column, such as the patient, whose rows belong together. The rate holds for new values.
+        segment: A column within each value of which the rate holds.
+        label: A column in which 1 marks a known anomaly.
+        contamination: About this share of the rows are anomalies that have no label.
+        time: The column that orders a time series, in which each row is judged given its past.
+        series: The column that tells several time series apart.
+        window: How many earlier rows a row of a time series is judged by.
+        backbone: For images, the pretrained network, as a Hugging Face name or a folder.
+        image_size: For images, the side of the square that the backbone sees.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        verbose: Show progress bars on a terminal.
+
+    Example:
+        >>> from flowgauge.demo import tumours
+        >>> benign, malignant = tumours()
+        >>> detector = FlowDetector(false_alarm_rate=0.05, random_state=0, epochs=5).fit(benign)
+        >>> detector.predict(malignant[:2])
+        array([-1, -1])
+        >>> detector.explain(benign[:1].assign(area=5000), top=1)[0][0]["column"]
+        'area'
     """
 
     def __init__(
@@ -83,7 +115,12 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Train and calibrate on normal rows. `y` is not used."""
+        """Train and calibrate a model, and return the detector.
+
+        Args:
+            X: Normal rows or images. A warning names each column that is left out.
+            y: Not used. To give known anomalies, name a column of `X` in `label`.
+        """
         return self._adopt(train(Path(X) if _is_path(X) else X, self._options()), None)
 
     def _options(self) -> Options:
@@ -140,11 +177,11 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         return self._model.schema.from_python(X, latent)
 
     def log_prob(self, X: Any) -> np.ndarray:
-        """Each row's exact log-density, in nats and the data's own units."""
+        """The exact log-density of each row of `X`, in nats and the data's own units."""
         return self._model.log_prob(self._rows(X))
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """Each row's negated `score`, so that higher is more normal, as scikit-learn has it."""
+        """The negated `score` of each row of `X`, so that higher is more normal, as scikit-learn has it."""
         return -self._model.evaluate(self._rows(X))[1]
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -157,15 +194,24 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         return -model.evaluate(rows)[1] - self.offset_ + shifts
 
     def predict(self, X: Any) -> np.ndarray:
-        """-1 for a flagged row, 1 for a normal one."""
+        """For each row of `X`, -1 if it is flagged and 1 if it is normal."""
         return np.where(self.decision_function(X) < 0, -1, 1)
 
     def p_value(self, X: Any) -> np.ndarray:
-        """For each row, the share of normal rows that are at least as unusual."""
+        """For each row of `X`, the share of normal rows that are at least as unusual."""
         return self._model.judge(self._rows(X)).p_value
 
     def explain(self, X: Any, top: int = 3) -> list[Reasons]:
-        """For each row, `top` reasons, each with its column, value, expected value and contribution."""
+        """Say why each row is unusual.
+
+        Args:
+            X: The rows to explain.
+            top: How many reasons to give for each row.
+
+        Returns:
+            A list for each row, of dicts with the `column`, its `value`, the `expected` value, and the
+            `contribution` of that cell to the score.
+        """
         model = self._model
         explanations: list[Reasons] = []
         for source, rows in read_rows(model, Path(X)) if _is_path(X) else [(X, self._rows(X))]:
@@ -176,24 +222,52 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         return explanations
 
     def drift(self, X: Any, false_alarm_rate: float = 0.01) -> dict[str, Any]:
-        """Whether the rows as a whole have shifted, and in which columns."""
+        """Test whether a batch as a whole has shifted away from the training rows.
+
+        Args:
+            X: The batch.
+            false_alarm_rate: How often a batch that has not shifted may be called drifted.
+
+        Returns:
+            A dict with `drifted`, its `p_value`, and the `columns` that have shifted, largest shift first.
+        """
         return measure_drift(self._model, [self._rows(X)], false_alarm_rate)
 
     def sample(
         self, n: int = 1, seed: int | None = None, temperature: float = 1.0, context: Any = None
     ) -> Any:
-        """New rows from the fitted density: a DataFrame if the columns have names or types, else an array."""
+        """Draw new rows from the fitted density.
+
+        Args:
+            n: How many rows to draw.
+            seed: The same seed draws the same rows.
+            temperature: Scales the noise of the numbers. Below 1, they stay nearer their usual values.
+            context: For a model with context columns, their values: one dict, or one row for each sample.
+
+        Returns:
+            A DataFrame if the columns have names or types, and else an array.
+        """
         model = self._model
         return model.schema.to_python(model.draw(n, seed, temperature, context))
 
     def encode(self, X: Any, layers: bool = False) -> Any:
-        """The rows in latent space. With `layers`, a list of the points after each layer, ending there."""
+        """Map rows to the latent space, where normal rows are standard normal noise.
+
+        Args:
+            X: The rows to map.
+            layers: Return a list of the points after each layer, which ends with the latent points.
+        """
         path = self._model.encode(self._rows(X))
         points = [self._model.schema.to_python(rows, latent=True) for rows in (path if layers else path[-1:])]
         return points if layers else points[-1]
 
     def decode(self, latent: Any, layers: bool = False) -> Any:
-        """Undo `encode`."""
+        """Map latent points back to rows, which undoes `encode`.
+
+        Args:
+            latent: Points in the form that `encode` returns.
+            layers: Return a list of the points after undoing each layer, which ends with the rows.
+        """
         *path, rows = self._model.decode(self._rows(latent, latent=True))
         result = self._model.schema.to_python(rows)
         return (

@@ -9,8 +9,8 @@ from flowgauge.models.errors import InputError
 from flowgauge.models.manifest import CalibrationEntry
 
 DEFAULT_RATE = 0.01
-ROUNDING = 2e-5
-WORTH_SORTING = 128  # from this many scores, searching for them in order is quicker, up to three times
+ROUNDING = 2e-5  # of a score; about what float32 sums differ by between engines
+WORTH_SORTING = 128  # from this many scores, a search in order timed quicker on the benchmarks' machine
 
 
 class Verdicts(NamedTuple):

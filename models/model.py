@@ -20,6 +20,7 @@ from flowgauge.models.permissions import ANYBODY, Readers
 from flowgauge.models.schema import Reasons
 
 EXAMPLE_ROWS = 32
+# Timed on the two-core machine of docs/performance.md.
 SEARCH_ROWS = 256  # compared with the stored rows at a time, so that their distances stay in the cache
 TORCH_NOISE_ROWS = 128  # from here torch draws faster than numpy, and a GPU faster than its host
 

@@ -1,5 +1,6 @@
 """The manual's commands run as written, on a free port, and its links lead somewhere."""
 
+import doctest
 import os
 import re
 import runpy
@@ -13,6 +14,7 @@ from pathlib import Path
 import pytest
 import typer
 
+from flowgauge import FlowDetector
 from flowgauge.cli import app
 from tests.serving import PATIENCE, free_port
 
@@ -91,6 +93,12 @@ def test_the_example_of_a_users_own_layers(tmp_path, capsys):
     (tmp_path / "example.py").write_text("\n".join(blocks("docs/architecture.md", "python")))
     runpy.run_path(str(tmp_path / "example.py"))
     assert "0.2216, 0.5310" in capsys.readouterr().out
+
+
+def test_the_detectors_docstring_names_every_parameter_and_its_example_runs():
+    assert [name for name in FlowDetector().get_params() if f" {name}: " not in FlowDetector.__doc__] == []
+    failed, attempted = doctest.testmod(sys.modules[FlowDetector.__module__])
+    assert attempted and not failed
 
 
 def test_the_reference_names_every_command_and_option():

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from flowgauge.models.table.schema import TableSchema
 
 # Every column is first tried at its commonest levels and a few quantiles; at fewer in a wide table, where the
-# work grows with the square of the width.
+# work grows with the square of the width. `benchmarks.reasons` checks these numbers on seven tables.
 SCREENING_LEVELS = 4
 SCREENING_SHARES = (0.2, 0.4, 0.6, 0.8)
 WIDE_COLUMNS, WIDE_SHARES = 128, (0.5,)

@@ -11,9 +11,9 @@ from flowgauge.models.image.backbone import Backbone, Embedder
 from flowgauge.models.image.schema import ImageSchema
 from flowgauge.training.optim.loop import hides_progress
 
-MAX_FEATURES = 384
+MAX_FEATURES = 384  # chosen by AUROC on Fashion-MNIST against MNIST
 LEAST_SPREAD = 0.01  # of a vector's size, so that copies of one image do not magnify rounding
-WORTH_CONVERTING = 300  # images, below which converting to ONNX takes longer than it saves
+WORTH_CONVERTING = 300  # images; with fewer, converting DINOv2-small to ONNX takes longer than it saves
 
 
 def fit_embedder(

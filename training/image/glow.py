@@ -13,6 +13,7 @@ from flowgauge.training.optim.optimizer import Batch, Smoothing
 DEFAULT_STEPS, DEFAULT_HIDDEN = 8, 64
 BATCH_IMAGES = {"cpu": 32, "cuda": 128}
 MULTIPLICATIONS = {"cpu": 1.2e12, "cuda": 6e13}  # in the forward passes of a default run
+# Chosen by held-out bits per dimension on Fashion-MNIST.
 LEARNING_RATE = 1e-2  # at the default width; wider networks get less in proportion
 WEIGHT_DECAY = 0.05
 SMOOTHING = Smoothing(0.9, 0.99, 0.05)

@@ -15,7 +15,7 @@ from flowgauge.training.optim import distributed
 from flowgauge.training.optim.checkpoint import Checkpoint
 from flowgauge.training.optim.optimizer import Batch, Optimizer, Smoothing
 
-# These and the numbers in `plan_for` were chosen by held-out likelihood on five ADBench tables and two moons.
+# These and the numbers in `plan_for` were chosen by held-out likelihood on five ADBench tables.
 FADING_EPOCHS = 12
 SMOOTHING = Smoothing(0.8, 0.95, 0.15)
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 MAX_INPUTS = 256  # finding the axes takes time cubic in this
+# Chosen by the time to reach a held-out likelihood, on the tables of `benchmarks.density training`.
 MEASURE_EVERY = 4
 TURN_EVERY = 64  # and before that at each power of two, while the gradients change fast
 REMEMBERED = 0.3  # the share of what was measured that outlasts a turn
