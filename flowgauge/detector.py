@@ -1,6 +1,7 @@
 """The Python API: a scikit-learn outlier estimator."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
@@ -286,7 +287,9 @@ class FlowDetector(OutlierMixin, BaseEstimator):
                 "calibration; fit with the false_alarm_rate that you want, or give that rate when scoring"
             )
         if distributed.rank() == 0:
-            save(model, self._artifact or export(model), Path(path))
+            version = save(model, self._artifact or export(model), Path(path))
+            if objection := store.objection(Path(path), version):
+                warnings.warn(f"saved as a candidate, because {objection}", stacklevel=2)
         return Path(path)
 
     def __sklearn_tags__(self) -> Tags:

@@ -1,5 +1,6 @@
 """What the command line prints. Users' text goes out as text, never as markup or control codes."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from flowgauge.models.table.column import Column
 from flowgauge.training.forward_test import describe
 
 COLUMNS_SHOWN = 100
+CHANGES_SHOWN = 20
 
 
 def show_model(folder: Path, version: int) -> None:
@@ -27,7 +29,7 @@ def show_model(folder: Path, version: int) -> None:
     lines = {
         "model": f"{folder.resolve().name}:{version} in {path}",
         "kind": schema.kind,
-        "versions": ", ".join(map(str, store.versions(folder))),
+        "versions": _versions(folder),
         "trained": f"{manifest['created']} on {manifest['training']['rows']} rows",
         "flow": "{name}, {layers} layers, {hidden} hidden units".format_map(architecture),
         "log_prob": manifest["density"]["log_prob"],
@@ -40,7 +42,26 @@ def show_model(folder: Path, version: int) -> None:
         lines["privacy"] = f"The model holds training {schema.unit}s, so guard it as you guard the data."
     if (path / store.REPORT).exists():
         lines["report"] = str(path / store.REPORT)
+    if version == store.candidate_version(folder):
+        promote = f"Make it current with `flowgauge promote {shlex.quote(str(folder))}`"
+        lines["candidate"] = (
+            f"It is not in use: {why}" if (why := store.objection(folder, version)) else promote
+        )
     print(_aligned(lines))
+
+
+def _versions(folder: Path) -> str:
+    roles = {store.current_if_any(folder): " (current)", store.candidate_version(folder): " (candidate)"}
+    return ", ".join(f"{version}{roles.get(version, '')}" for version in store.versions(folder))
+
+
+def history_text(folder: Path) -> str:
+    changes = store.read_history(folder)
+    lines = [
+        f"  {time}  {action:<9}  version {version}" for version, action, time in changes[-CHANGES_SHOWN:]
+    ]
+    title = f"history, the last {CHANGES_SHOWN} of {len(changes)}" if len(changes) > len(lines) else "history"
+    return "\n".join(map(_printable, [title, *lines]))
 
 
 def _split_facts(training: TrainingEntry) -> dict[str, str]:

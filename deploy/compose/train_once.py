@@ -9,9 +9,11 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from flowgauge.models import store
+from flowgauge.models.errors import ModelError
 
 
 def fingerprint(data: Path, options: list[str]) -> str:
@@ -28,6 +30,14 @@ def train(data: Path, folder: Path, options: list[str]) -> None:
         sys.exit(status)
 
 
+def holds_example(folder: Path) -> bool:
+    from flowgauge.demo import tumours
+
+    with suppress(ModelError):
+        return store.verify(folder)["schema"].get("source_names") == list(tumours()[0].columns)
+    return False
+
+
 def main(folder: Path, data: str, options: list[str]) -> None:
     has_model = folder.is_dir() and bool(store.versions(folder))
     if data:
@@ -38,7 +48,10 @@ def main(folder: Path, data: str, options: list[str]) -> None:
         wanted = fingerprint(source, options)
         if has_model and record.exists() and record.read_text() == wanted:
             return print(f"{folder} has been trained on this data already")
+        replaces_example = has_model and not record.exists() and holds_example(folder)
         train(source, folder, options)
+        if replaces_example and "--candidate" not in options and store.candidate_version(folder):
+            print(f"version {store.promote(folder, force=True)} takes the place of the example")
         record.write_text(wanted)
     elif has_model:  # the example must never replace a user's model
         print(f"{folder} has a model already; set TRAIN_DATA to train another version")

@@ -44,7 +44,9 @@ def test_train_says_how_it_read_each_column_and_adds_versions(run):
     printed = " ".join(run("train", "rows.csv", "--out", "m", "--ignore", "Load", *QUICK).split())
     for line in ("service category, 3 known", "often exactly 0", "secure boolean", "load ignored: as asked"):
         assert line in printed
-    assert "m:2" in run("train", "rows.csv", "--out", "m", *QUICK)
+    printed = run("train", "rows.csv", "--out", "m", *QUICK)
+    assert "m:2" in printed and "it needs 'load'" in printed and "flowgauge promote m:2 --force" in printed
+    assert "--force" in run("promote", "m", fails=True) and "version 2" in run("promote", "m", "--force")
     assert "version 1" in run("rollback", "m") and "m:1" in run("info", "m")
     assert json.loads(run("info", "m", "--json"))["training"]["rows"] == 1200
 

@@ -16,6 +16,8 @@ import flowgauge
 from flowgauge import FlowDetector, InputError, ModelError
 from flowgauge.models import store
 from flowgauge.models.permissions import Readers
+from flowgauge.models.table.column import Column
+from flowgauge.models.table.schema import TableSchema
 from tests.tables import mixed_rows
 
 
@@ -24,8 +26,20 @@ def folder(numeric_model, tmp_path):
     return shutil.copytree(numeric_model, tmp_path / "model")
 
 
-def add(folder):
-    return store.add_version(folder, {"schema": {}}, {store.SCRIPT: b"a tiny version"})
+def table(names="ab", source=None, kinds=None, context="", named=True, samples=True):
+    columns = [Column(name, (kinds or {}).get(name, "number"), name in context) for name in names]
+    schema = TableSchema(columns, list(source or names), named)
+    return {"schema": schema.to_manifest(), "density": {"noise_width": int(samples)}}
+
+
+def add(folder, manifest=None, candidate=False):
+    return store.add_version(
+        folder, manifest or table(), {store.SCRIPT: b"a tiny version"}, candidate=candidate
+    )
+
+
+def roles(folder):
+    return store.current_if_any(folder), store.candidate_version(folder)
 
 
 def test_versions_add_up_also_concurrently_and_roll_back_past_damage(folder):
@@ -115,6 +129,152 @@ def test_the_number_of_a_deleted_version_is_not_given_again(tmp_path):
     assert add(tmp_path) == 3
 
 
+OPERATIONS = {  # on a folder where 1 to 4 have been current, and 5 is the candidate
+    "candidate": (lambda folder: add(folder, candidate=True), (4, 6)),
+    "another table": (lambda folder: add(folder, table("xy")), (4, 6)),
+    "promote": (store.promote, (5, None)),
+    "rollback": (lambda folder: store.rollback(folder, to=2), (2, 5)),
+    "prune": (lambda folder: store.prune(folder, 0), (4, 5)),
+}
+
+
+def killed_at(point, operation, folder):
+    """Whether a process that runs the operation got as far as its write number `point`, where it dies."""
+    if (child := os.fork()) == 0:
+        try:
+            calls = itertools.count()
+            for name in ("fsync", "unlink"):
+                real = getattr(os, name)
+                setattr(
+                    os,
+                    name,
+                    lambda *a, real=real, **k: os._exit(9) if next(calls) == point else real(*a, **k),
+                )
+            operation(folder)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status in (0, 9)
+    return status == 9
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_a_kill_leaves_an_operation_done_or_not_done(tmp_path, name):
+    operation, after = OPERATIONS[name]
+    for number in range(1, 6):
+        add(tmp_path / "start", candidate=number == 5)
+    for point in itertools.count():
+        folder = shutil.copytree(tmp_path / "start", tmp_path / str(point))
+        if not killed_at(point, operation, folder):
+            break
+        current, candidate = roles(folder)
+        assert (current, candidate) in [(4, 5), after]
+        assert all(store.verify(folder, version) for version in store.versions(folder))
+        assert store.rollback(folder) == current - 1 and store.candidate_version(folder) == candidate
+        store.prune(folder, 0)
+        assert not (folder / ".deleting").exists()
+    assert point > 3 and roles(folder) == after
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("first", ["nothing", "candidate", "unnamed version"])
+def test_a_candidate_is_never_taken_for_the_current_version(tmp_path, first):
+    for point in itertools.count():
+        (folder := tmp_path / str(point)).mkdir()
+        if first != "nothing":
+            add(folder, candidate=first == "candidate")
+        if first == "unnamed version":
+            (folder / "current").unlink(), (folder / "history").unlink()
+        killed = killed_at(point, lambda folder: add(folder, candidate=True), folder)
+        assert store.current_if_any(folder) == (1 if first == "unnamed version" else None)
+        if not killed:
+            break
+    for name in ("current", "history"):
+        (folder / name).unlink(missing_ok=True)
+        assert store.current_if_any(folder) != store.candidate_version(folder) is not None
+    assert store.promote(folder) == store.current_version(folder) == store.versions(folder)[-1]
+
+
+@given(steps=st.lists(st.sampled_from(["train", "candidate", "promote", "rollback", "prune"]), max_size=12))
+def test_pruning_keeps_what_is_needed_and_the_history_tells_all(tmp_path_factory, steps):
+    folder = tmp_path_factory.mktemp("loop")
+    standing, candidate, told = [add(folder)], None, ["train"]
+    for step in steps:
+        if step == "train":
+            standing.append(add(folder))
+        elif step == "candidate":
+            candidate = add(folder, candidate=True)
+        elif step == "promote" and candidate:
+            assert store.promote(folder) == candidate
+            standing, candidate = [*standing, candidate], None
+        elif step == "rollback" and len(standing) > 1:
+            standing.pop()
+            store.rollback(folder)
+        elif step == "prune":
+            newest = store.versions(folder)[-1]
+            told += ["prune"] * len(store.prune(folder, 1))
+            assert set(store.versions(folder)) == {newest, *standing[-2:], candidate} - {None}
+            standing = [version for version in standing if version in store.versions(folder)]
+            continue
+        else:
+            continue
+        told.append(step)
+        assert roles(folder) == (standing[-1], candidate)
+    assert [change.action for change in store.read_history(folder)] == told
+
+
+@pytest.mark.parametrize(
+    ("current", "new", "reason"),
+    [
+        (table(), table("abc"), "needs 'c'"),
+        (table("ab", "abc"), table("abc"), "needs 'c'"),
+        (table(), table("ba"), "other positions"),
+        (table("abc"), table("ab"), "other positions"),
+        (table("ab", "abc"), table("ab", "cab"), "other positions"),
+        (table("ab", "abc", named=False), table(named=False), "other positions"),
+        (table(), table(kinds={"b": "category"}), "'b' as a category, not a number"),
+        (table(), table(context="a"), "samples given 'a', not no context"),
+        (table(), table(samples=False), "cannot sample"),
+        (
+            table(),
+            table() | {"schema": {"kind": "image", "size": [8, 8], "grey": True, "white": 1}},
+            "kind is image",
+        ),
+        (table(), table("AB"), None),
+        (table("abc"), table("ac", "abc"), None),
+        (table("ab", "abc"), table("ab", "abcd"), None),
+        (table(kinds={"a": "date"}), table(kinds={"a": "weekday"}), None),
+    ],
+)
+def test_a_version_that_could_not_answer_todays_requests_needs_force(tmp_path, current, new, reason):
+    add(tmp_path, current), add(tmp_path, new)
+    assert roles(tmp_path) == ((1, 2) if reason else (2, None))
+    if reason:
+        for attempt in (store.promote, store.rollback):
+            with pytest.raises(ModelError, match=f"{reason}.*--force"):
+                attempt(tmp_path, 2)
+        assert [store.promote(tmp_path, force=True), store.rollback(tmp_path)] == [2, 1]
+
+
+def test_saving_another_table_says_why_it_is_a_candidate(folder, mixed_model):
+    with pytest.warns(UserWarning, match="saved as a candidate.*needs.*promote .*:2 --force"):
+        flowgauge.load(mixed_model).save(folder)
+    assert roles(folder) == (1, 2)
+
+
+def test_only_a_whole_version_becomes_current(tmp_path):
+    add(tmp_path)
+    with pytest.raises(ModelError, match="has no candidate"):
+        store.promote(tmp_path)
+    with pytest.raises(ModelError, match="has no version 7; it has 1"):
+        store.rollback(tmp_path, to=7)
+    (store.version_path(tmp_path, add(tmp_path, candidate=True)) / store.SCRIPT).write_bytes(b"")
+    with pytest.raises(ModelError, match="damaged"):
+        store.promote(tmp_path, force=True)
+
+
 def modes(folder):
     return {stat.S_IMODE(path.stat().st_mode) & 0o044 for path in (folder / "v1", *(folder / "v1").iterdir())}
 
@@ -138,7 +298,7 @@ def test_only_those_who_may_read_all_the_data_may_read_the_model(tmp_path, data_
             (data / str(index)).touch(mode)
         readers = Readers.of(data)
         readers = readers._replace(group=os.getgid() + 1) if other_group else readers
-        store.add_version(tmp_path / "model", {}, {store.SCRIPT: b""}, readers=readers)
+        store.add_version(tmp_path / "model", table(), {store.SCRIPT: b""}, readers=readers)
     finally:
         os.umask(umask)
     assert modes(tmp_path / "model") == {wanted}

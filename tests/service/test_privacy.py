@@ -42,7 +42,7 @@ def case(request, tmp_path_factory):
     manifest = json.loads((folder / "v1" / store.MANIFEST).read_text())
     service = manifest["schema"]["columns"][1]
     service["categories"][0], service["counts"][1], service["rare"] = f"lone{SECRET}", 1, [f"rare{SECRET}"]
-    manifest["manifest_checksum"] = store._manifest_checksum(manifest)
+    manifest["manifest_checksum"] = store.manifest_checksum(manifest)
     (folder / "v1" / store.MANIFEST).write_text(json.dumps(manifest))
     return folder, {"bytes": 60_000, "service": "stranger", "fee": 0, "load": 9e3}
 

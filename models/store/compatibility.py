@@ -1,0 +1,69 @@
+"""Whether a new version could answer the requests that the current one answers."""
+
+from collections.abc import Iterator, Sequence
+
+from flowgauge.models.kinds import load_schema
+from flowgauge.models.manifest import Manifest
+from flowgauge.models.schema import Schema
+from flowgauge.models.table.cells import fold
+from flowgauge.models.table.column import DATE_KINDS
+
+NAMES_SHOWN = 5
+
+
+def differences(current: Manifest, new: Manifest) -> list[str]:
+    """Each way in which `new` would refuse or misread a request that was written for `current`."""
+    found = []
+    if current["schema"] != new["schema"]:
+        before, after = load_schema(current["schema"]), load_schema(new["schema"])
+        if before.kind != after.kind:
+            return [f"its kind is {after.kind}, not {before.kind}"]
+        found += _column_differences(before, after)
+        if _context_of(before) != _context_of(after):
+            given = _listed(_context_of(after)) or "no context"
+            found.append(f"it samples given {given}, not {_listed(_context_of(before)) or 'no context'}")
+    if current["density"]["noise_width"] and not new["density"]["noise_width"]:
+        found.append("it cannot sample")
+    return found
+
+
+def _column_differences(before: Schema, after: Schema) -> Iterator[str]:
+    sent = set(map(fold, before.names))
+    if more := [name for name in after.names if fold(name) not in sent]:
+        yield f"it needs {_listed(more)}, which requests need not hold"
+    elif not _reads_by_position(before, after):
+        yield "it expects the cells of a row without names in other positions"
+    types_before = _types(before)
+    for name, now in _types(after).items():
+        if types_before.get(name, now) != now:
+            yield f"it reads {name!r} as a {now}, not a {types_before[name]}"
+
+
+def _reads_by_position(before: Schema, after: Schema) -> bool:
+    """A row without names gives either the model's columns or all of the training data's, in order."""
+    layouts = {len(layout): layout for layout in (after.source_names, after.names)}
+    for sent in (before.names, before.source_names):
+        if len(sent) in layouts:
+            needed, pairs = set(after.names), zip(sent, layouts[len(sent)], strict=True)
+            if any(read in needed and fold(read) != fold(given) for given, read in pairs):
+                return False
+        # Those who send a named model its ignored columns send names, which any order suits.
+        elif len(sent) == len(before.names) or not before.named:
+            return False
+    return True
+
+
+def _types(schema: Schema) -> dict[str, str]:
+    return {
+        fold(column.name): "date" if column.kind in DATE_KINDS else column.kind for column in schema.columns
+    }
+
+
+def _context_of(schema: Schema) -> list[str]:
+    context = schema.context()
+    return sorted(map(fold, context.names)) if context else []
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - NAMES_SHOWN
+    return ", ".join(map(repr, names[:NAMES_SHOWN])) + (f" and {more} more" if more > 0 else "")
