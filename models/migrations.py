@@ -25,6 +25,9 @@ def _from_format_1(manifest: Manifest) -> None:
     table = manifest["embedding"]["schema"] if "embedding" in manifest else manifest["schema"]
     for column in table["columns"]:
         del column["rare"]  # the names of pooled categories, many of them held by a single training row
+        if column["kind"] in ("date", "time_of_day", "weekday"):
+            has_time = column["kind"] == "time_of_day" or column["decimals"] != 0
+            column["notation"] = {"zone": "UTC", "has_time": has_time}
 
 
 def upgrade_weights(weights: "dict[str, Tensor]") -> "dict[str, Tensor]":

@@ -10,7 +10,7 @@ from flowgauge.models import families
 from flowgauge.models.errors import InputError
 from flowgauge.models.kinds import KINDS
 
-TYPES = ("number", "category", "boolean", "date", "time_of_day", "weekday")
+TYPES = ("number", "category", "boolean", "timestamp", "date", "time_of_day", "weekday")
 LIMITS = {
     "layers": (1, 256),
     "hidden": (1, 4096),

@@ -65,7 +65,10 @@ def holds_images(data: Any) -> bool:
                 return _open_array(data).ndim > 2
             except InputError:
                 return False
-        return data.is_dir() or data.suffix.lower() in SUFFIXES
+        if data.is_dir():  # a folder of Parquet parts is a table
+            suffixes = {path.suffix.lower() for path in data.rglob("*")}
+            return not suffixes.isdisjoint(SUFFIXES) or suffixes.isdisjoint((".parquet", ".pq"))
+        return data.suffix.lower() in SUFFIXES
     if isinstance(data, list | tuple) and data:
         first = data[0]
         is_file = isinstance(first, str | os.PathLike) and Path(first).suffix.lower() in SUFFIXES

@@ -1,129 +1,122 @@
-"""One column's cells, between the user's own values and the model's float64."""
+"""Raw cells: a column as a file or a caller holds it, before it is read as one type."""
 
-import math
+import json
+import re
 import reprlib
 import unicodedata
-from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from flowgauge.models.table.column import DATE_KINDS, Column
-
-if TYPE_CHECKING:
-    import pandas as pd
+from flowgauge.models.errors import InputError
 
 MISSING_WORDS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"})
-TRUTH_WORDS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0}
-SECONDS_A_DAY = 86_400
-FIRST_MONDAY = 4  # days after 1970-01-01
+# These can be real categories, so they are gaps only among numbers, times and booleans.
+PLACEHOLDERS = MISSING_WORDS | {
+    *("-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "none", "n.a.", "-nan", "\\n"),
+    *("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+}
+_ONE_TYPE = ({float, int}, {float}, {int}, {str}, {bool}, {timedelta}, {list}, {np.ndarray}, set())
+_WHOLE_NUMBER_WITH_POINT = re.compile(r"(-?\d+)\.0+")
 
 
-class CellError(ValueError):
-    """A cell's value does not fit its column. The caller adds the row and the column."""
+class CellError(InputError):
+    """The cell at `index` does not fit its column. The schema adds the row and the column to the message."""
 
-    def __init__(self, value: object, problem: str) -> None:
+    def __init__(self, index: int, value: object, problem: str) -> None:
         super().__init__(f"{reprlib.repr(value)} {problem}")
+        self.index = index
+
+
+def refuse(cells: pa.Array, faulty: Any, problem: str) -> None:
+    """Raise for the first cell that the mask `faulty` marks, if there is one."""
+    if (index := pc.index(pa.array(faulty), True).as_py()) >= 0:
+        raise CellError(index, cells[index].as_py(), problem)
+
+
+def to_arrow(values: Any) -> pa.Array:
+    """A list, a pandas column or an Arrow column as one array. Values of mixed types become text."""
+    if not isinstance(values, list | pa.Array | pa.ChunkedArray):
+        try:
+            values = pa.array(values) if values.dtype != object else values.to_numpy(na_value=None).tolist()
+        except (pa.ArrowException, TypeError):
+            values = values.to_numpy(object, na_value=None).tolist()
+        if isinstance(getattr(values, "type", None), pa.ExtensionType):  # periods and intervals
+            values = values.to_pandas().astype(str).tolist()
+    if isinstance(values, list):
+        if set(map(type, values)) - {type(None)} in _ONE_TYPE:
+            with suppress(pa.ArrowException, OverflowError, UnicodeError):
+                return pa.array(values)
+        return pa.array(
+            [None if value is None else spell(value).encode(errors="replace") for value in values],
+            pa.string(),
+        )
+    if isinstance(values, pa.ChunkedArray):
+        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+
+
+def spell(value: Any) -> str:
+    """A Python value as a CSV file would hold it."""
+    if isinstance(value, bool | list | tuple | dict | np.ndarray):
+        return json.dumps(
+            value, ensure_ascii=False, default=lambda part: getattr(part, "tolist", part.__str__)()
+        )
+    if isinstance(value, float):
+        # A fourth decimal shows that the point in 1.234 does not separate thousands.
+        return re.sub(r"^-?[1-9]\d{0,2}\.\d{3}$", r"\g<0>0", str(value).removesuffix(".0"))
+    return str(value)
+
+
+def is_text(cells: pa.Array) -> bool:
+    return cells.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def count(mask: pa.Array) -> int:
+    return pc.sum(mask).as_py() or 0
+
+
+def keep(cells: pa.Array, mask: pa.Array) -> pa.Array:
+    """The cells, with null wherever the mask is not true."""
+    return pc.if_else(mask, cells, None)
+
+
+def filled_text(cells: pa.Array) -> pa.Array:
+    """Cells of any type as stripped text, with null for gaps and placeholders."""
+    try:
+        if pa.types.is_floating(cells.type):
+            with suppress(pa.ArrowInvalid):
+                cells = cells.cast(pa.int64())  # as text, 20230623120000.0 would get an exponent
+        text = cells.cast(pa.string())
+    except pa.ArrowException:  # lists, records, raw bytes
+        text = pa.array([None if value is None else spell(value) for value in cells.to_pylist()], pa.string())
+    text = pc.utf8_trim_whitespace(text)
+    return keep(text, pc.invert(pc.is_in(pc.ascii_lower(text), pa.array(list(PLACEHOLDERS)))))
+
+
+def distinct_cells(cells: pa.Array) -> tuple[list[Any], np.ndarray]:
+    """The distinct values, and each cell's index among them."""
+    try:
+        coded = cells.dictionary_encode(null_encoding="encode")
+    except pa.ArrowException:  # lists and records
+        return cells.to_pylist(), np.arange(len(cells))
+    return coded.dictionary.to_pylist(), coded.indices.fill_null(0).to_numpy()
+
+
+def as_text(value: object) -> str | None:
+    """A cell as a category's name, or None for a gap. 7.0 is "7": gaps turn whole numbers into floats."""
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return str(int(value))
+    text = "" if value is None else spell(value) if isinstance(value, list | dict) else str(value).strip()
+    if text.endswith("0") and (whole := _WHOLE_NUMBER_WITH_POINT.fullmatch(text)):
+        return whole[1]
+    return None if text.casefold() in MISSING_WORDS else text
 
 
 def fold(text: object) -> str:
     """What is left of a name without its letter case, outer space and choice of Unicode form."""
     return unicodedata.normalize("NFKC", str(text)).strip().casefold()
-
-
-def as_text(value: object) -> str | None:
-    """A cell as a category's name, or None if it is a gap. 7.0 is "7": gaps turn whole numbers to floats."""
-    if isinstance(value, float | np.floating) and value.is_integer():
-        return str(int(value))
-    text = "" if value is None else str(value).strip()
-    return None if text.casefold() in MISSING_WORDS else text
-
-
-def days_of(moments: "pd.Series") -> np.ndarray:
-    """Days since 1970. Moments with a time zone are taken in UTC."""
-    if moments.dt.tz is not None:
-        moments = moments.dt.tz_convert(None)
-    return (moments.to_numpy("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
-
-
-def date_feature(kind: str, days: Any) -> Any:
-    """What the model sees of a moment. Hours and weekdays come round again, so later rows stay normal."""
-    if kind == "time_of_day":
-        return np.round(days * SECONDS_A_DAY) % SECONDS_A_DAY / 3600
-    return np.floor(days - FIRST_MONDAY) % 7 if kind == "weekday" else days
-
-
-class CellFormat:
-    def __init__(self, column: Column) -> None:
-        self.column = column
-        self.codes = {name: float(code) for code, name in enumerate(column.categories)}
-        self._folded_codes = {fold(name): code for name, code in reversed(self.codes.items())}
-        self._labels = np.array(column.labels(), dtype=object)
-
-    def read(self, value: object, numbers_as_text: bool = False) -> float:
-        """One cell's number. JSON has real numbers, so only a table may spell them as text."""
-        kind = self.column.kind
-        if isinstance(value, list | dict):
-            raise CellError(value, "is not a single value")
-        text = as_text(value)
-        if text is None:
-            return math.nan
-        if kind == "category":
-            return self.codes.get(text, self._folded_codes.get(fold(text), float(len(self.codes))))
-        if kind == "boolean":
-            if text.casefold() not in TRUTH_WORDS:
-                raise CellError(value, "is not true or false")
-            return TRUTH_WORDS[text.casefold()]
-        if kind in DATE_KINDS:
-            return float(date_feature(kind, _parse_days(text)))
-        if numbers_as_text and isinstance(value, bool | np.bool_):
-            return float(value)
-        if isinstance(value, bool) or (isinstance(value, str) and not numbers_as_text):
-            raise CellError(value, "is not a number")
-        try:
-            return float(value)  # type: ignore[arg-type]
-        except OverflowError:
-            raise CellError(value, "is too large for a float") from None
-        except (TypeError, ValueError):
-            raise CellError(value, "is not a number") from None
-
-    def write(self, values: np.ndarray) -> np.ndarray:
-        """The cells as Python objects, None for a gap."""
-        column = self.column
-        gaps = np.isnan(values)
-        values = np.where(gaps, 0.0, values)
-        if column.kind == "category":
-            cells = self._labels[values.astype(np.int64).clip(0, len(column.categories))]
-        elif column.kind == "boolean":
-            cells = (values != 0).astype(object)
-        elif column.kind in DATE_KINDS:
-            cells = self._write_dates(values).astype(object)
-        elif self.is_whole(values):
-            cells = values.astype(np.int64).astype(object)
-        else:
-            cells = values.astype(object)
-        cells[gaps] = None
-        return cells
-
-    def is_whole(self, values: np.ndarray) -> bool:
-        exact = (values == np.round(values)) & (np.abs(values) < 2**63)
-        return self.column.decimals == 0 and bool((exact | np.isnan(values)).all())
-
-    def _write_dates(self, values: np.ndarray) -> np.ndarray:
-        kind = self.column.kind
-        days = (
-            values if kind == "date" else self.column.anchor + values / (24 if kind == "time_of_day" else 1)
-        )
-        seconds = np.round(days.clip(-719_162, 2_932_896) * SECONDS_A_DAY)  # the years 1 to 9999
-        whole_days = kind != "time_of_day" and self.column.decimals == 0
-        return np.datetime_as_string(seconds.astype("datetime64[s]"), unit="D" if whole_days else "s")
-
-
-def _parse_days(text: str) -> float:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise CellError(text, "is not a date like 2025-01-31 or 2025-01-31T14:30:00") from None
-    offset = moment.utcoffset()
-    elapsed = (moment.replace(tzinfo=None) - datetime(1970, 1, 1)).total_seconds()
-    return (elapsed - (offset.total_seconds() if offset else 0)) / SECONDS_A_DAY

@@ -1,12 +1,17 @@
 """What training learned about one column."""
 
-from dataclasses import dataclass, field, replace
+import dataclasses
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
 from typing import Literal
 
 import numpy as np
 
-Kind = Literal["number", "boolean", "category", "date", "time_of_day", "weekday"]
-DATE_KINDS = ("date", "time_of_day", "weekday")
+from flowgauge.models.table.reading.notation import Notation
+
+Kind = Literal["number", "boolean", "category", "date", "time_of_day", "weekday", "long_ago"]
+DATE_KINDS = ("date", "time_of_day", "weekday", "long_ago")
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 OTHER = "(other)"  # stands for any category that the model does not know or may not name
 
 
@@ -22,13 +27,19 @@ class Column:
     name: str
     kind: Kind = "number"
     context: bool = False
-    levels: list[float] = field(default_factory=list)
+    levels: list[float] = dataclasses.field(default_factory=list)
     missing: bool = False
     continuous: bool = False
 
+    # The user's column that it comes from, and the keys that lead to it within lists or records.
+    source: str = ""
+    path: list[str | int] = dataclasses.field(default_factory=list)
+    notation: Notation = dataclasses.field(default_factory=Notation)
+    since: str = ""  # with this, the number is the time that has passed since that other timestamp
+
     # A category's code is its index. Any other text has the code len(categories), which is one of the
     # levels if the rarest categories were pooled.
-    categories: list[str] = field(default_factory=list)
+    categories: list[str] = dataclasses.field(default_factory=list)
 
     # The flow sees (f(t) - mean) / deviation, with t = (x - centre) / scale saturated at +-limit, and
     # f(t) = sign(t) log(1 + |t|) if the column is warped, else t.
@@ -45,12 +56,25 @@ class Column:
     lowest: float | None = None
     highest: float | None = None
 
-    # Days since 1970 of the Monday on which sampled times of day and weekdays are placed.
+    # In days since 1970: what a sample's weekday and hour are added to, and where "long ago" ends.
     anchor: float = 0.0
+    earliest: float = 0.0
 
     # Quantiles of the numbers, and the fitting rows' `histogram`.
-    edges: list[float] = field(default_factory=list)
-    counts: list[int] = field(default_factory=list)
+    edges: list[float] = dataclasses.field(default_factory=list)
+    counts: list[int] = dataclasses.field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.source = self.source or self.name
+
+    @property
+    def field(self) -> str:
+        """The name of the value that it is read from, such as `price`, `load.cpu` or `embedding[3]`."""
+        return field_name(self.source, self.path)
+
+    @property
+    def always_empty(self) -> bool:
+        return self.missing and not self.levels and not self.continuous
 
     def labels(self) -> list[str]:
         """The text to show for each category's code. A value of a single training row is never shown."""
@@ -99,8 +123,12 @@ class Column:
     def summary(self) -> str:
         """How the column was read, in words."""
         values = " or ".join(f"{level:g}" for level in self.levels)
-        if not self.levels and not self.continuous:
+        if self.always_empty:
             parts = ["always empty"]
+        elif self.since:
+            parts = [f"{'seconds' if self.notation.has_time else 'days'} since {self.since}"]
+        elif self.kind == "long_ago":
+            parts = [f"unusual before {day_text(self.earliest)}"]
         elif self.kind == "category":
             pools = len(self.levels) > len(self.categories)
             parts = [f"category, {len(self.categories)} known", *["rare ones pooled"] * pools]
@@ -111,4 +139,13 @@ class Column:
         else:
             parts = ["whole number" if self.decimals == 0 else "number"]
             parts += ["log scale"] * self.warped + [f"often exactly {values}"] * bool(self.levels)
+        parts += [f"in {self.notation.unit}"] * bool(self.notation.unit)
         return ", ".join(parts + ["has gaps"] * self.missing + ["context"] * self.context)
+
+
+def field_name(source: str, path: list[str | int]) -> str:
+    return source + "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)
+
+
+def day_text(days: float) -> str:
+    return str(date(1970, 1, 1) + timedelta(min(max(days, -719_162), 2_932_896)))

@@ -1,6 +1,6 @@
 """Reasons: which cells, changed to values that fit the rest, would make a row most normal."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -40,9 +40,9 @@ def explain_rows(schema: "TableSchema", evaluate: Evaluate, rows: np.ndarray, to
         explanations.append(
             [
                 {
-                    "column": schema.names[index],
-                    "value": _shown(schema, index, row[index]),
-                    "expected": _shown(schema, index, search.best[index]),
+                    "column": schema.columns[index].field,
+                    "value": schema.show(index, row[index]),
+                    "expected": schema.show(index, search.best[index]),
                     "contribution": float(score - search.scores[index]),
                 }
                 for index in search.ranking()[:top]
@@ -127,7 +127,3 @@ def _around(column: Column, value: float) -> np.ndarray:
         below[-1] if len(below) else edges[0], above[0] if len(above) else edges[-1], FINE_VALUES + 2
     )
     return np.unique(values[1:-1] if column.decimals is None else values.round(column.decimals))
-
-
-def _shown(schema: "TableSchema", index: int, value: float) -> Any:
-    return schema.formats[index].write(np.array([value])).tolist()[0]

@@ -19,6 +19,7 @@ from flowgauge.models.errors import FlowgaugeError, InputError, ModelError, one_
 from flowgauge.models.model import Model
 from flowgauge.models.store import Identity
 from flowgauge.training.files import NoRowsError, write_csv
+from flowgauge.training.files.typed_formats import parquet_files
 from flowgauge.training.offline.score import score_file
 
 
@@ -31,7 +32,9 @@ def score_with_ray(
     """
     if find_spec("ray") is None:
         raise InputError("--ray needs Ray; in the checkout, run: pip install '.[ray]'")
-    files = parquet_files(data_folder)
+    if not data_folder.is_dir():
+        raise InputError(f"--ray scores a folder of Parquet files, but {data_folder} is not a folder")
+    files = parquet_files(data_folder.resolve())
     if out.resolve() in files:
         raise InputError(f"--out would overwrite the data in {out}")
     # Faults in the model or the rate show here, before a cluster starts.
@@ -41,23 +44,6 @@ def score_with_ray(
     job = _Job(model_folder.resolve(), model.identity, rate, explain)
     with redirect_stdout(sys.stderr), ray_cluster():  # Ray prints notices, and the scores may go to stdout
         return write_csv(out, _scores(files, job))
-
-
-def parquet_files(folder: Path) -> list[Path]:
-    """Subfolders count too, except those such as _temporary that Spark and Arrow also pass over."""
-    if not folder.is_dir():
-        raise InputError(f"--ray scores a folder of Parquet files, but {folder} is not a folder")
-    root = folder.resolve()
-    files = sorted(
-        path
-        for path in root.rglob("*")
-        if path.suffix.lower() in (".parquet", ".pq")
-        and not path.is_dir()
-        and not any(part.startswith((".", "_")) for part in path.relative_to(root).parts)
-    )
-    if not files:
-        raise InputError(f"{folder} holds no .parquet files")
-    return files
 
 
 @contextmanager

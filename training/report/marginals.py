@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
 
 import numpy as np
 
 from flowgauge.models.engines.choice import torch_engine
 from flowgauge.models.model import Model
-from flowgauge.models.table.column import OTHER, Column
+from flowgauge.models.table.column import OTHER, WEEKDAYS, Column, day_text
 from flowgauge.training.report.charts import Axis, Chart, Series, number
 from flowgauge.training.report.summary import affordable_rows
 
@@ -16,7 +15,6 @@ MOST_SAMPLES = 4000
 MOST_COLUMNS = 60
 MOST_OUTCOMES = 7
 LEAST_SHARE = 0.03  # numbers rarer than this leave too few samples for a histogram
-WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
 @dataclass(frozen=True)
@@ -81,15 +79,11 @@ def _outcomes(column: Column, real: np.ndarray, sampled: np.ndarray) -> list[tup
 def _level_name(column: Column, level: float) -> str:
     if column.kind == "category":
         return column.labels()[int(level)].replace(OTHER, "(rare values)")
-    if column.kind == "boolean":
+    if column.kind in ("boolean", "long_ago"):
         return "true" if level else "false"
     if column.kind == "weekday":
         return WEEKDAYS[int(level)]
-    return _day(level) if column.kind == "date" else number(level)
-
-
-def _day(days: float) -> str:
-    return str(date(1970, 1, 1) + timedelta(min(max(days, -719_162), 2_932_896)))
+    return day_text(level) if column.kind == "date" else number(level)
 
 
 def _chart(column: Column, real: np.ndarray, sampled: np.ndarray) -> Chart | None:
@@ -110,7 +104,7 @@ def _chart(column: Column, real: np.ndarray, sampled: np.ndarray) -> Chart | Non
     knee = float(max(sizes.min(), 1e-30 * sizes.max())) if column.warped else None
     axis = Axis("", edges[0], edges[-1], knee)
     if column.kind == "date":
-        axis = Axis("", edges[0], edges[-1], ticks=np.linspace(edges[0], edges[-1], 7)[1::2], show=_day)
+        axis = Axis("", edges[0], edges[-1], ticks=np.linspace(edges[0], edges[-1], 7)[1::2], show=day_text)
     heights = bars / np.maximum(np.diff(axis.place(edges)), 0.004)
     x = np.repeat(edges, 2)
     steps = [np.r_[0, np.repeat(height, 2), 0] for height in heights]

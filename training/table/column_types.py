@@ -1,37 +1,53 @@
-"""Decide what each column of a table is, and which ones say nothing about being normal."""
+"""Decide what each column of a table is. This is the only place that does, however the table came."""
 
 import re
+import shlex
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from flowgauge.models.errors import InputError
 from flowgauge.models.table.cells import (
-    TRUTH_WORDS,
-    CellFormat,
+    CellError,
     as_text,
-    date_feature,
-    days_of,
+    count,
+    distinct_cells,
+    filled_text,
     fold,
+    is_text,
+    to_arrow,
 )
-from flowgauge.models.table.column import DATE_KINDS, Column
+from flowgauge.models.table.column import Column, field_name
+from flowgauge.models.table.containers import cells_at, is_unnamed
+from flowgauge.models.table.fields import fields_of
 from flowgauge.models.table.names import find_names
-from flowgauge.models.table.schema import TableSchema, is_unnamed, read_series
+from flowgauge.models.table.reading.evidence import Evidence
+from flowgauge.models.table.reading.nested import Key, decode, take_apart
+from flowgauge.models.table.reading.notation import Notation, Settle
+from flowgauge.models.table.reading.numbers import decimal_marks, is_number, plain_numbers, split_units
+from flowgauge.models.table.reading.times import CLOCK, COMPACT, is_date
+from flowgauge.models.table.schema import TableSchema
 from flowgauge.training.options import Options
+from flowgauge.training.table.identifiers import name_words, reason_to_ignore
+from flowgauge.training.table.timestamps import time_columns
 
 MAX_COLUMNS = 10_000
-ROWS_TO_JUDGE = 20  # with fewer, every column looks like an identifier
-ID_WORDS = {"id", "uid", "uuid", "guid", "key", "index", "idx", "row", "seq", "serial", "no", "nr", "unnamed"}
-TIME_WORDS = {"time", "timestamp", "ts", "t", "date", "datetime", "epoch", "day", "created", "updated", "at"}
-RUN_WORDS = {"batch", "session", "run", "lot", "step", "week", "month", "year"}
+MAX_DEPTH = 8  # of lists and records within one another
+_HEAD = 256  # cells that must look like a type before the whole column is tried
+_CURRENCY = r"\p{Sc}|%|^(USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|KRW|kr|Rs)\.?$"
+_FEW_AMOUNTS = 10  # more different values than this, such as 16GB, are no longer a set of choices
 
 
 @dataclass
 class Table:
-    """All rows as numbers. The schema knows only kinds so far, and lists every category."""
+    """All rows as numbers. The schema knows only kinds and notations so far, and lists every category."""
 
     schema: TableSchema
     rows: np.ndarray
@@ -39,131 +55,187 @@ class Table:
 
 
 def interpret(frame: pd.DataFrame, options: Options) -> Table:
+    """Errors name a row by its place in `frame`'s index, counted from 0."""
     names = [str(label).strip() for label in frame.columns]
-    if not 0 < len(names) <= MAX_COLUMNS:
-        raise InputError(f"the table has {len(names)} columns, but must have from 1 to {MAX_COLUMNS}")
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"column {repeated[0]!r} is there more than once")
+    _check_names(names)
 
     def meant(given: Iterable[str]) -> list[str]:
         return [names[position] for position in find_names(map(str, given), names)]
 
+    def place(row: int) -> str:
+        return f"row {(frame.index[row] if frame.index.dtype.kind == 'i' else row) + 1}"
+
     ignored, context = dict.fromkeys(meant(options.ignore), "as asked"), set(meant(options.context))
     types = dict(zip(meant(options.types), options.types.values(), strict=True))
-
-    columns = []
-    for position, name in enumerate(names):
+    evidence = Evidence(lambda: [frame])
+    columns: list[Column] = []
+    values: list[np.ndarray] = []
+    earlier: dict[str, Any] = {}
+    for position, (name, dtype) in enumerate(zip(names, frame.dtypes, strict=True)):
         if name in ignored:
             continue
-        series = frame.iloc[:, position]
-        column = _describe(name, series, types.get(name))
-        column.context = name in context
-        if name not in types and not column.context and (reason := _reason_to_ignore(column, series)):
-            ignored[name] = reason
-        else:
-            columns.append(column)
+        if dtype.kind == "c":
+            raise InputError(f"Complex data not supported: column {name!r} holds complex numbers")
+        kind = types.get(name) or ("category" if isinstance(dtype, pd.CategoricalDtype) else None)
+        settle, field = evidence.for_column(position), name
+        try:
+            for path, cells in (
+                _leaves(cells_at(frame, position), [])
+                if kind in (None, "number")
+                else [([], cells_at(frame, position))]
+            ):
+                field = field_name(name, path)
+                column = Column(field, source=name, path=path, context=name in context)
+                own, numbers = _read(column, cells, kind, settle, evidence, earlier)
+                is_kept = name in types or name in context or any(isinstance(key, int) for key in path)
+                if not is_kept and (reason := reason_to_ignore(own[0], numbers[0])):
+                    ignored[field] = reason
+                else:
+                    columns += own
+                    values += numbers
+        except CellError as error:
+            advice = "" if kind else f"; correct it, or pass --type {shlex.quote(f'{name}=category')}"
+            raise InputError(f"{place(error.index)}, column {field!r}: {error}{advice}") from None
     if all(column.context for column in columns):
         reasons = "".join(f"; {name!r} is ignored ({reason})" for name, reason in list(ignored.items())[:3])
         raise InputError(f"no column is left to model{reasons}; --type COLUMN=number keeps one")
-    named = not is_unnamed(frame)
-    schema = TableSchema(columns, names, named)
-    return Table(schema, schema.from_frame(frame.set_axis(names, axis=1) if named else frame), ignored)
+    _check_names([column.name for column in columns])
+    schema = TableSchema(columns, names, not is_unnamed(frame))
+    return Table(schema, schema.reader.finite(np.stack(values, axis=1), place), ignored)
 
 
-def _describe(name: str, series: pd.Series, kind: str | None) -> Column:
-    if series.dtype.kind == "c":
-        raise InputError(f"Complex data not supported: column {name!r} holds complex numbers")
-    column = Column(name, kind or _kind_of(series))  # type: ignore[arg-type]
-    if column.kind == "category":
-        column.categories = _categories(series)
-    elif column.kind in DATE_KINDS:
-        days = _days(column, series)
-        latest = days.max() if len(days) else 0.0
-        column.anchor = float(np.floor(latest) - date_feature("weekday", latest))
-        if kind is None:
-            hours = np.unique(date_feature("time_of_day", days))
-            column.kind = "time_of_day" if len(hours) > 2 else "weekday"
-    return column
+def _check_names(names: list[str]) -> None:
+    if not 0 < len(names) <= MAX_COLUMNS:
+        raise InputError(f"the table has {len(names)} columns, but must have from 1 to {MAX_COLUMNS}")
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise InputError(f"column {repeated[0]!r} is there more than once; rename or remove one")
 
 
-def _texts(series: pd.Series) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    try:
-        distinct = series.value_counts(sort=False)
-    except TypeError:  # lists or dicts, which reading the cells will name
-        return Counter(map(str, series))
-    for value, count in distinct.items():
-        if count and (text := as_text(value)) is not None:
-            counts[text] += count
-    return counts
+def _leaves(cells: pa.Array, path: list[Key]) -> Iterator[tuple[list[Key], pa.Array]]:
+    """The columns within records, and within lists that have one length and do not hold words."""
+    head = []
+    if len(path) < MAX_DEPTH and (is_text(cells) or pa.types.is_nested(cells.type)):
+        head = [decode(cell) for cell in cells.drop_null()[:20].to_pylist() if as_text(cell)]
+    lengths = {len(cell) if isinstance(cell, list) and str not in map(type, cell) else 0 for cell in head}
+    parts = {}
+    if set(map(type, head)) == {dict}:
+        parts = take_apart(cells, None)
+    elif len(lengths) == 1 and 0 not in lengths:
+        parts = take_apart(cells, lengths.pop())
+    for key, part in parts.items():
+        yield from _leaves(to_arrow(part), [*path, key])
+    if not parts:
+        yield path, cells
 
 
-def _categories(series: pd.Series) -> list[str]:
-    """Sorted, with spellings that differ only in letter case merged into the commonest."""
-    spellings: dict[str, str] = {}
-    for text, _ in sorted(_texts(series).items(), key=lambda item: (-item[1], item[0])):
-        spellings.setdefault(fold(text), text)
-    return [spellings[key] for key in sorted(spellings)]
+def _read(
+    column: Column,
+    cells: pa.Array,
+    kind: str | None,
+    settle: Settle,
+    evidence: Evidence,
+    earlier: dict[str, Any],
+) -> tuple[list[Column], list[np.ndarray]]:
+    """The columns that one field gives, and their numbers."""
+    numbers = plain_numbers(cells)
+    kind = kind or _kind_of(column.name, cells, numbers)
+    if kind == "category":
+        column = _with_categories(column, cells)
+    elif kind == "boolean":
+        column.kind = "boolean"
+    elif kind != "number":
+        return time_columns(column, cells, kind, settle, earlier)
+    elif is_text(cells):
+        column.notation = (
+            Notation(evidence.decimal_mark) if numbers is not None else _number_notation(cells, settle)
+        )
+        cells = cells if numbers is None else numbers
+    return [column], fields_of([column])[0].read(cells, settle, earlier)
 
 
-def _kind_of(series: pd.Series) -> str:
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        return "category"
-    if kind := {"b": "boolean", "i": "number", "u": "number", "f": "number", "m": "number", "M": "date"}.get(
-        series.dtype.kind
-    ):
-        return kind
-    counts = _texts(series)
-    if counts and all(text.casefold() in TRUTH_WORDS and not text.isdigit() for text in counts):
+def _kind_of(name: str, cells: pa.Array, numbers: pa.Array | None) -> str:
+    if pa.types.is_boolean(cells.type):
         return "boolean"
-    if counts and all(re.match(r"\d{4}-\d\d-\d\d($|[T ]\d\d)", text) for text in counts):
-        return "date"
-    texts = pd.Series(list(counts), dtype=str)
-    numeric = pd.to_numeric(texts, errors="coerce").notna() & ~texts.str.match(r"0\d")
-    # A few words among many numbers are mistakes, which reading the cells will name.
-    return "number" if numeric.all() or numeric.mean() >= 0.9 else "category"
+    if numbers is not None:
+        return (
+            "timestamp"
+            if _are_compact_dates(name, numbers)
+            else "category"
+            if _are_codes(cells)
+            else "number"
+        )
+    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+        return "timestamp"
+    text = filled_text(cells).drop_null()
+    if not len(text):
+        return "category" if any(map(as_text, distinct_cells(cells)[0])) else "number"
+    if (numbers := plain_numbers(text)) is not None:
+        return _kind_of(name, text, numbers)
+    # A few words among many numbers or dates are mistakes, which reading the cells will name.
+    strays = min(max(2, len(text) // 20), (len(text) - 1) // 2)
+
+    def nearly_all(fits: Callable[[pa.Array], pa.Array]) -> bool:
+        spread = text.take(np.linspace(0, len(text) - 1, min(len(text), _HEAD), dtype=int))
+        return 2 * count(fits(spread)) >= len(spread) and len(text) - count(fits(text)) <= strays
+
+    if pc.all(pc.is_in(pc.ascii_lower(text), pa.array(["true", "false"]))).as_py():
+        return "boolean"
+    if nearly_all(
+        lambda part: pc.or_(is_date(part), pc.match_substring_regex(part, rf"{CLOCK}|^\d{{8}}T\d"))
+    ):
+        return "timestamp"
+    if nearly_all(lambda part: is_number(split_units(part)[0])):
+        return "number" if _are_amounts(text, strays) and not _are_codes(text) else "category"
+    return "category"
 
 
-def _days(column: Column, series: pd.Series) -> np.ndarray:
-    if series.dtype.kind == "M":
-        days = days_of(series)
-    else:
-        days = read_series(CellFormat(Column(column.name, "date")), series)
-    return days[~np.isnan(days)]
+def _are_compact_dates(name: str, numbers: pa.Array) -> bool:
+    """Whether they are all like 20230623, or like 202306 under a name that says so."""
+    head = numbers[:_HEAD].to_numpy(zero_copy_only=False)
+    least = 1e5 if {"month", "period", "date", "yyyymm"} & set(name_words(name)) else 1e7
+    if (head < least).any() or (head % 1 > 0).any() or len(distinct := numbers.unique().drop_null()) < 3:
+        return False
+    return pc.all(pc.match_substring_regex(filled_text(distinct), COMPACT)).as_py()
 
 
-def _reason_to_ignore(column: Column, series: pd.Series) -> str | None:
-    """Why later rows would all look new in this column, if they would."""
-    if column.kind in DATE_KINDS:
-        days = _days(column, series)
-        needed = 2 if column.kind == "time_of_day" else 21
-        return None if len(days) and np.ptp(days) >= needed else "a timestamp over too short a span to repeat"
-    if column.kind == "boolean" or series.count() < ROWS_TO_JUDGE:
-        return None
-    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.name).lower()))
-    if column.kind == "category":
-        if len(column.categories) > 0.9 * series.count():
-            return "an identifier or free text: nearly every value is different"
-        codes = series.dropna().factorize()[0] if words & (ID_WORDS | TIME_WORDS | RUN_WORDS) else np.zeros(1)
-        passing = codes.max() >= ROWS_TO_JUDGE and (np.diff(codes) >= 0).all()
-        return "a label that passes: no value comes back later in the file" if passing else None
-    values = read_series(CellFormat(column), series)
-    return _reason_to_ignore_numbers(values[np.isfinite(values)], words)
+def _are_codes(cells: pa.Array) -> bool:
+    """Whether the cells are digits alone, some with a leading zero, like postcodes."""
+    if not is_text(cells) or count(pc.match_substring_regex(cells[:_HEAD].cast(pa.string()), r"\.\d*[1-9]")):
+        return False
+    text = cells.cast(pa.string())
+    return bool(count(pc.match_substring_regex(text.filter(pc.starts_with(text, "0")), r"^0\d+$")))
 
 
-def _reason_to_ignore_numbers(values: np.ndarray, words: set[str]) -> str | None:
-    whole = bool((values == np.round(values)).all())
-    if len(values) < ROWS_TO_JUDGE or not (whole or words & TIME_WORDS):
-        return None
-    steps = np.diff(values)
-    distinct = len(pd.unique(values))
-    ordered = (steps >= 0).all() or (steps <= 0).all()
-    unique = distinct >= 0.99 * len(values)
-    epoch = any(values.min() >= 6e8 * unit and values.max() <= 4.2e9 * unit for unit in (1, 1e3, 1e6, 1e9))
-    if whole and unique and (np.ptp(values) < 1.1 * len(values) or words & ID_WORDS):
-        return "an identifier: every row has its own whole number"
-    if distinct >= 3 and ordered and (words & (ID_WORDS | TIME_WORDS | RUN_WORDS) or (unique and epoch)):
-        return "a counter or timestamp: it runs one way through the file"
-    if distinct >= 3 and epoch and words & TIME_WORDS:
-        return "a timestamp in seconds since 1970"
-    return None
+def _are_amounts(text: pa.Array, strays: int) -> bool:
+    """Whether what stands beside the numbers is a unit, as in 3.2ms, and not a name, as in 12A."""
+    bare, units = split_units(text)
+    units = units.filter(pc.not_equal(units, ""))
+    if len(units) <= strays or count(pc.match_substring_regex(units, _CURRENCY)) > len(units) / 2:
+        return True
+    if count(pc.match_substring_regex(bare, r"\d[.,]\d")) > len(text) / 4:
+        return True
+    is_after = count(pc.match_substring_regex(text, r"^\pL")) <= strays
+    return is_after and len(units.unique()) == 1 and len(text.unique()) > _FEW_AMOUNTS
+
+
+def _number_notation(cells: pa.Array, settle: Settle) -> Notation:
+    text = filled_text(cells)
+    units = Counter(split_units(text.drop_null()[:10_000])[1].to_pylist())
+    unit = max(units, key=units.__getitem__, default="") or ""
+    usual = "." if unit in ("$", "£", "¥", "₹", "USD", "GBP") else ""
+    return Notation(settle(decimal_marks, text, usual) or "", unit if units[unit] > 1 else "")
+
+
+def _with_categories(column: Column, cells: pa.Array) -> Column:
+    """Sorted, with spellings that differ only in letter case merged into the commonest."""
+    distinct, places = distinct_cells(cells)
+    counts: Counter[str] = Counter()
+    for text, times in zip(map(as_text, distinct), np.bincount(places).tolist(), strict=False):
+        if text is not None:
+            counts[normalize("NFC", text)] += times
+    spellings: dict[str, str] = {}
+    for text in sorted(counts, key=lambda text: (-counts[text], text)):
+        spellings.setdefault(fold(text), text)
+    are_whole = bool(counts) and all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", text) for text in counts)
+    categories = [spellings[key] for key in sorted(spellings)]
+    return replace(column, kind="category", categories=categories, decimals=0 if are_whole else None)

@@ -8,8 +8,11 @@ import numpy as np
 import pandas as pd
 
 from flowgauge.models.model import Model
-from flowgauge.models.table.schema import TableSchema, as_table
-from flowgauge.training.files import Kind, read_batches, read_table, write_csv
+from flowgauge.models.table.containers import as_table
+from flowgauge.models.table.reading.evidence import Evidence
+from flowgauge.models.table.row_reader import in_table
+from flowgauge.models.table.schema import TableSchema
+from flowgauge.training.files import read_batches, read_table, write_csv
 from flowgauge.training.options import Options
 from flowgauge.training.pipeline import Pipeline
 from flowgauge.training.report.marginals import compare_columns, draw_samples
@@ -18,14 +21,6 @@ from flowgauge.training.table.selection.examples import Examples, choose_split, 
 from flowgauge.training.table.train import train_table
 
 CELLS_PER_BATCH = 2_000_000
-FILE_KINDS: dict[str, Kind] = {
-    "number": "number",
-    "boolean": "number",
-    "category": "text",
-    "date": "datetime",
-    "time_of_day": "datetime",
-    "weekday": "datetime",
-}
 
 
 class TablePipeline(Pipeline[Examples, TableSchema]):
@@ -39,8 +34,7 @@ class TablePipeline(Pipeline[Examples, TableSchema]):
         """The index holds each row's position, as `score` would count it."""
         if not isinstance(data, Path):
             return pd.DataFrame(as_table(data), copy=False).reset_index(drop=True)
-        kinds = {name: FILE_KINDS[kind] for name, kind in options.types.items()}
-        return read_table(data, kinds | dict.fromkeys(options.ignore, "text"))
+        return read_table(data)
 
     def split(self, examples: Examples, options: Options) -> Split:
         return choose_split(examples, options)
@@ -49,9 +43,12 @@ class TablePipeline(Pipeline[Examples, TableSchema]):
         return train_table(examples, split, options)
 
     def read_batches(self, schema: TableSchema, data: Path) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
-        kinds = {column.name: FILE_KINDS[column.kind] for column in schema.columns}
-        for frame in read_batches(data, kinds, min(65_536, CELLS_PER_BATCH // schema.width)):
-            yield frame, schema.from_frame(frame, frame.index[0])
+        evidence = Evidence(lambda: read_batches(data, schema.names))
+        size = min(65_536, max(1, CELLS_PER_BATCH // schema.width))
+        for chunk in read_batches(data, schema.names):
+            for start in range(0, len(chunk), size):
+                frame = chunk.iloc[start : start + size]
+                yield frame, schema.reader.from_frame(frame, in_table(frame.index[0]), evidence)
 
     def write_samples(
         self, schema: TableSchema, out: Path, batches: Iterator[np.ndarray], count: int

@@ -7,51 +7,90 @@ is slower but strict about quotes and knows the line it is on.
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from flowgauge.models.errors import InputError
-from flowgauge.models.table.reading.cells import count
-from flowgauge.models.table.reading.layout import HEAD_ROWS, find_layout, without_empty_rows
+from flowgauge.models.table.cells import count
+from flowgauge.models.table.reading.layout import HEAD_ROWS, find_layout
 from flowgauge.models.table.reading.numbers import is_number
-from flowgauge.models.table.reading.text import open_text
-from flowgauge.models.table.reading.writing import unescape_formulas
+from flowgauge.models.table.reading.text import Source, open_text
 
 BLOCK_CHARS = 8 << 20
-_SEPARATORS = "\t;|,"  # a tie goes to the earlier one, as commas are also decimal marks
+# Text that a spreadsheet would run. It is written behind an apostrophe, and so is text that looks escaped.
+FORMULA = r"'*\s*[=+\-@]|'*[\t\r]"
+_SNIFFED_CHARS = 10_000  # CleverCSV takes about 1.5 ms for 1,000
 
 
-def read_delimited(path: Path, keep_gaps: bool = False) -> Iterator[pa.Table]:
-    """With `keep_gaps`, a line of bare separators between data rows is a row of missing values."""
-    return without_empty_rows(_chunks(path), path, keep_gaps)
+def read_delimited(source: Source) -> Iterator[pa.Table]:
+    """A line of bare separators is a row of gaps, unless only such lines follow it."""
+    held_back: list[pa.Table] = []
+    for chunk in _read_blocks(source):
+        if end := np.flatnonzero(filled_rows(chunk.columns)).max(initial=-1) + 1:
+            yield from (*held_back, chunk[:end])
+            held_back = []
+        if end < len(chunk):
+            held_back.append(chunk[end:])
 
 
-def _chunks(path: Path) -> Iterator[pa.Table]:
-    with open_text(path) as stream:
+def filled_rows(columns: Iterable[pa.ChunkedArray]) -> np.ndarray:
+    """Which rows have anything written in them."""
+    filled = np.False_
+    for cells in columns:
+        filled = filled | np.array(pc.not_equal(pc.utf8_trim_whitespace(cells), "").fill_null(False))
+        if filled.all():
+            break
+    return np.asarray(filled)
+
+
+def _read_blocks(source: Source) -> Iterator[pa.Table]:
+    with open_text(source) as stream:
         head = list(islice(stream, HEAD_ROWS))
         separator = _find_separator(head)
-        rows, line_ends = _head_rows(head, separator)
-        if not any(map(any, rows)):
+        reader = csv.reader(_trimmed(head, separator), delimiter=separator, skipinitialspace=True)
+        rows = [([cell.strip() for cell in row], reader.line_num) for row in reader]
+        if not any(any(row) for row, _ in rows):
             return
-        layout = find_layout(rows, has_header=_has_quoted_header(head))
-        lines_read = line_ends[layout.first_data_row]
-        schema = pa.schema([(name, pa.string()) for name in layout.names.values()], {"separator": separator})
+        layout = find_layout([row for row, _ in rows], has_header=_has_quoted_header(head))
+        lines_read = rows[layout.first_data_row - 1][1] if layout.first_data_row else 0
+        names = _unescape(pa.array(layout.names.values(), pa.string())).to_pylist()
         block_chars = BLOCK_CHARS * min(1 + layout.width // 400, 4)  # wide files pay per column and block
 
         lines = head[lines_read:] + stream.readlines(block_chars)
         while lines:
             columns, consumed = _parse_fast(lines, separator, layout.width), len(lines)
             if columns is None:
-                columns, consumed = _parse_strictly(lines, stream, separator, layout.width, path, lines_read)
-            yield pa.table([unescape_formulas(columns[at]) for at in layout.names], schema=schema)
+                columns, consumed = _parse_strictly(
+                    lines, stream, separator, layout.width, source, lines_read
+                )
+            yield pa.table(
+                [_unescape(columns[at]) for at in layout.names], names, metadata={"separator": separator}
+            )
             lines_read += consumed
             lines = stream.readlines(block_chars)
+
+
+def _find_separator(head: list[str]) -> str:
+    lines = [line for line in head if line.strip() and not line.startswith(("#", "```"))]
+    unquoted = re.sub(r'"[^"]*"', "x", "".join(lines)).splitlines() or [""]
+    common = [mark for mark in "\t;|," if 4 * sum(mark in line for line in unquoted) >= len(unquoted)]
+    if len(common) > 1:
+        from clevercsv import Detector  # slow to import
+
+        sample = "".join(lines[: max(2, _SNIFFED_CHARS // len(lines[-1]))])[: 10 * _SNIFFED_CHARS]
+        return getattr(Detector().detect(sample, delimiters=common), "delimiter", "") or common[0]
+    if common:
+        return common[0]
+    # Spaces also occur within cells, so they separate only an even grid that has a column of numbers.
+    grid = [line.split() for line in unquoted]
+    is_even = len(set(map(len, grid))) == 1 and len(grid[0]) > 1
+    columns = zip(*grid[len(grid) // 2 :], strict=True) if is_even else []
+    return " " if any(2 * count(is_number(pa.array(cells))) > len(cells) for cells in columns) else ","
 
 
 def _has_quoted_header(head: list[str]) -> bool:
@@ -62,34 +101,16 @@ def _has_quoted_header(head: list[str]) -> bool:
     return not re.search(r'"-?\d', body) or bool(re.search(r"\d", re.sub(r'"[^"]*"', "", body)))
 
 
-def _head_rows(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
-    """The rows, and how many lines come before each."""
-    reader = csv.reader(_trimmed(lines, separator), delimiter=separator, skipinitialspace=True)
-    rows, line_ends = [], [0]
-    for row in reader:
-        rows.append([cell.strip() for cell in row])
-        line_ends.append(reader.line_num)
-    return rows, line_ends
-
-
 def _trimmed(lines: list[str], separator: str) -> list[str]:
     return [line.strip() + "\n" for line in lines] if separator == " " else lines
 
 
-def _find_separator(head: list[str]) -> str:
-    """The separator that splits the most lines into the same number of cells."""
-
-    def agreeing_rows(separator: str) -> int:
-        widths = [len(row) for row in _head_rows(head, separator)[0] if any(row)]
-        split = Counter(width for width in widths if width > 1)
-        return max(split.values(), default=0) if 4 * split.total() >= len(widths) else 0
-
-    votes = {separator: agreeing_rows(separator) for separator in _SEPARATORS}
-    if any(votes.values()):
-        return max(votes, key=votes.__getitem__)
-    last_cells = pa.array(" ".join(head[len(head) // 2 :]).split(), pa.string())
-    is_numpy_text = agreeing_rows(" ") >= len(head) / 2 and count(is_number(last_cells)) == len(last_cells)
-    return " " if is_numpy_text else ","
+def _unescape(text: pa.Array) -> pa.Array:
+    return (
+        pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1")
+        if count(pc.starts_with(text, "'"))
+        else text
+    )
 
 
 def _parse_fast(lines: list[str], separator: str, width: int) -> list[pa.Array] | None:
@@ -101,52 +122,45 @@ def _parse_fast(lines: list[str], separator: str, width: int) -> list[pa.Array] 
         return None
     if is_padded and (separator == " " or ' "' in block):
         return None
-    names = [str(position) for position in range(width)]
-    content = block.encode()
+    names, content = [str(position) for position in range(width)], block.encode()
+    as_text = dict.fromkeys(names, pa.string())
     try:
         table = arrow_csv.read_csv(
             pa.BufferReader(content),
             arrow_csv.ReadOptions(column_names=names, block_size=len(content) + 1, use_threads=False),
             arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=False,
-                check_utf8=False,
+                column_types=as_text, null_values=[""], strings_can_be_null=True, check_utf8=False
             ),
         )
     except pa.ArrowInvalid:
         return None
-    if len(table) != len(lines):
-        return None
-    columns = [cells.chunk(0) for cells in table.columns]
-    return [pc.ascii_ltrim(cells, " ") for cells in columns] if is_padded else columns
+    columns = [pc.ascii_ltrim(cells, " ") for cells in table.columns] if is_padded else table.columns
+    return columns if len(table) == len(lines) else None
 
 
 def _parse_strictly(
-    lines: list[str], rest: io.TextIOWrapper, separator: str, width: int, path: Path, lines_before: int
+    lines: list[str], rest: io.TextIOWrapper, separator: str, width: int, source: Source, lines_before: int
 ) -> tuple[list[pa.Array], int]:
     """The block's columns and the lines consumed, which run on into `rest` if a quoted cell does."""
-    source = chain(_trimmed(lines, separator), rest)
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
-    rows: list[list[str] | list[None]] = []
+    reader = csv.reader(
+        chain(_trimmed(lines, separator), rest), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    rows = []
     while reader.line_num < len(lines):
-        line = lines_before + reader.line_num + 1
+        line = f"Line {lines_before + reader.line_num + 1} of {source.name}"
         try:
-            row = next(reader)
+            row = next(reader) or [""]
         except csv.Error as error:
             raise InputError(
-                f"Line {line} of {path} has a quote that is not closed at the end of its cell ({error})."
-            ) from error
+                f"{line} has a quote that is not closed at the end of its cell ({error})."
+            ) from None
         if len(row) == width:
-            rows.append(row)
+            rows.append([cell or None for cell in row])
         elif "".join(row).strip() not in ("", "```", "\x1a"):
             raise InputError(
-                f"Line {line} of {path} has {len(row)} cell(s) where the table has {width}; "
+                f"{line} has {len(row)} cell(s) where the table has {width}; "
                 f"complete or remove the line, and put quotes around cells that contain {separator!r}."
             )
-        elif width == 1:
-            rows.append([None])
     columns = zip(*rows, strict=True) if rows else [()] * width
     return [pa.array(cells, pa.string()) for cells in columns], reader.line_num

@@ -1,13 +1,19 @@
-"""Numbers as people write them: 1234.5, 1,234.5, 1.234,5, 1 234,5, (12) and 12-."""
+"""Numbers as people write them: 1234.5, 1,234.5, 1.234,5, 1 234,5, (12), 12-, $12.50 and 3.2ms."""
 
-from collections.abc import Callable
-
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowgauge.models.table.reading.cells import CellError, count, keep
+from flowgauge.models.table.cells import count, filled_text, is_text, keep, refuse
+from flowgauge.models.table.reading.notation import UNKNOWN, Notation, Settle, as_proven, as_saved
 
 _SPACES = r" '\x{a0}\x{202f}\x{2009}\x{2019}"
+_WITH_UNIT = (
+    rf"^(?P<sign>[-+(]?)(?P<before>\pL{{0,3}}\p{{Sc}}|\pL{{2,3}}\.?)?[{_SPACES}]?"
+    rf"(?P<digits>[-+(]?[.,]?\d(?:[\d.,{_SPACES}]*\d)?(?:[eE][+-]?\d+)?)[{_SPACES}]?"
+    r"(?P<after>[\pL\p{Sc}%‰°℃][\pL\p{Sc}/²³.]{0,7})?(?P<end>[-)]?)$"
+)
+_EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
 def _pattern(mark: str, separator: str) -> str:
@@ -17,66 +23,83 @@ def _pattern(mark: str, separator: str) -> str:
     return rf"(?i)^[+-]?(?:{digits}(?:e[+-]?\d+)?|inf|infinity)$"
 
 
-# By decimal mark.
-_NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
-_EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}  # by decimal mark
 
 
-def _with_plain_signs(text: pa.Array) -> pa.Array:
-    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-    if count(pc.or_(pc.ends_with(text, ")"), pc.ends_with(text, "-"))):
-        text = pc.replace_substring_regex(text, r"^\((\d.*)\)$|^(\d.*)-$", r"-\1\2")
-    return text
-
-
-def is_number(text: pa.Array) -> pa.Array:
-    return pc.match_substring_regex(_with_plain_signs(text), "|".join(_NUMBER.values()))
-
-
-def decimal_marks(text: pa.Array) -> set[str]:
-    """The decimal marks that these cells prove, as 0.5 and 1.234,5 do and 1.234 does not."""
-    point, comma = (pc.match_substring_regex(text, pattern) for pattern in _NUMBER.values())
-    proofs = {".": pc.and_not(point, comma), ",": pc.and_not(comma, point)}
-    return {mark for mark, proof in proofs.items() if count(proof)}
+def read_numbers(cells: pa.Array, notation: Notation = UNKNOWN, settle: Settle = as_proven) -> np.ndarray:
+    """Float64, with NaN for a gap. A duration is in seconds, and true is 1."""
+    may_compare = settle is not as_saved  # the fast path takes 0.5 as proof that 1.234 has a decimal point
+    if (may_compare or not is_text(cells)) and (numbers := plain_numbers(cells)) is not None:
+        return numbers.to_numpy(zero_copy_only=False)
+    filled = filled_text(cells)
+    if may_compare and (numbers := plain_numbers(filled)) is not None:
+        return numbers.to_numpy(zero_copy_only=False)
+    text, units = split_units(filled)
+    wanted = f"a number in {notation.unit}" if notation.unit else "a number"
+    refuse(filled, pc.and_(pc.not_equal(units, ""), pc.not_equal(units, notation.unit)), f"is not {wanted}")
+    uses_point, uses_comma = (pc.match_substring_regex(text, pattern) for pattern in _NUMBER.values())
+    bare = keep(text, pc.or_(uses_point, uses_comma))
+    if count(doubtful := pc.match_substring_regex(text, _EITHER_MARK)):
+        mark = settle(decimal_marks, text, notation.decimal_mark)
+        if mark is None or (not mark and count(pc.match_substring(text.filter(doubtful), ","))):
+            problem = "could have a decimal mark or a thousands separator; write it like 1234 or 1.2340"
+            refuse(filled, doubtful, problem)
+        uses_point = pc.if_else(doubtful, mark != ",", uses_point)
+    if count(pc.match_substring_regex(bare, f"[{_SPACES}]")):
+        bare = pc.replace_substring_regex(bare, f"[{_SPACES}]", "")
+    as_comma = pc.replace_substring(pc.replace_substring(bare, ".", ""), ",", ".")
+    numbers = pc.if_else(uses_point, pc.replace_substring(bare, ",", ""), as_comma).cast(pa.float64())
+    if numbers.null_count > filled.null_count:
+        truths = pc.index_in(pc.ascii_lower(filled), pa.array(["false", "true"]))
+        numbers = pc.coalesce(numbers, truths.cast(pa.float64()))
+        refuse(filled, pc.and_(filled.is_valid(), numbers.is_null()), f"is not {wanted}")
+    return numbers.to_numpy(zero_copy_only=False)
 
 
 def plain_numbers(cells: pa.Array) -> pa.Array | None:
     """The fast path: float64 if every cell is a number as programs write it and can mean nothing else."""
+    stored, types = cells.type, pa.types
+    if types.is_duration(stored):
+        return pc.divide(cells.cast(pa.duration("us"), safe=False).cast(pa.int64()), 1e6)
+    if types.is_decimal(stored):
+        return cells.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
     try:
-        head = cells[:16].cast(pa.float64())  # a failing cast is slow, so most fail on a few cells
-        numbers = cells.cast(head.type)
-    except pa.ArrowInvalid:
+        cells[:16].cast(pa.float64(), safe=False)  # a failing cast is slow, so most fail on a few cells
+        numbers = cells.cast(pa.float64(), safe=False)
+    except pa.ArrowException:
         return None
-    if not count(pc.match_substring(cells[:256], ".")) and not count(pc.match_substring(cells, ".")):
+    if not is_text(cells):
         return numbers
-    for part in (cells[:256], cells):
-        if count(pc.match_substring_regex(part, r"^[+-]?(0|\d{4,})?\.|\.(\d{0,2}|\d{4,})$|[eE]")):
+    for part in (cells[:256].cast(pa.string()), cells.cast(pa.string())):
+        has_point = count(pc.match_substring(part, "."))
+        if has_point and count(
+            pc.match_substring_regex(part, r"^[+-]?(0|\d{4,})?\.|\.(\d{0,2}|\d{4,})$|[eE]")
+        ):
             return numbers
-    return None
+    return None if has_point else numbers
 
 
-def parse_numbers(text: pa.Array, find_mark: Callable[[str], str | None]) -> pa.Array:
-    """Float64, with null for cells that are not numbers.
+def split_units(text: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Each cell without its unit and with a plain sign, and the unit. It is "" or null if there is none."""
+    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    units = pa.nulls(len(text), pa.string())
+    if count(pc.match_substring_regex(text, rf"[^-+()\d.,{_SPACES}]")):
+        sign, before, digits, after, end = pc.extract_regex(text, _WITH_UNIT).flatten()
+        text = pc.coalesce(pc.binary_join_element_wise(sign, digits, end, ""), text)
+        units = pc.binary_join_element_wise(before, after, "")
+    if count(pc.or_(pc.ends_with(text, ")"), pc.ends_with(text, "-"))):
+        text = pc.replace_substring_regex(text, r"^\((\d.*)\)$|^(\d.*)-$", r"-\1\2")
+    return text, units
 
-    For a cell such as 1,234, `find_mark` gets the mark in it and says which is the column's decimal mark.
-    """
-    signed = _with_plain_signs(text)
-    uses_point, uses_comma = (pc.match_substring_regex(signed, pattern) for pattern in _NUMBER.values())
-    valid = pc.or_(uses_point, uses_comma)
-    doubtful = pc.match_substring_regex(signed, _EITHER_MARK)
-    if count(doubtful):
-        mark = find_mark("," if count(pc.match_substring(signed.filter(doubtful), ",")) else ".")
-        if mark is None or count(pc.and_not(valid, uses_point if mark == "." else uses_comma)):
-            raise CellError(
-                text,
-                doubtful,
-                "could have a decimal mark or a thousands separator; save the numbers without thousands "
-                "separators, in a comma-separated file with decimal points",
-            )
-        uses_point = pc.if_else(doubtful, mark == ".", uses_point)
-    bare = keep(signed, valid)
-    if count(pc.match_substring_regex(bare, f"[{_SPACES}]")):
-        bare = pc.replace_substring_regex(bare, f"[{_SPACES}]", "")
-    as_point = pc.replace_substring(bare, ",", "")
-    as_comma = pc.replace_substring(pc.replace_substring(bare, ".", ""), ",", ".")
-    return pc.if_else(uses_point, as_point, as_comma).cast(pa.float64())
+
+def is_number(text: pa.Array) -> pa.Array:
+    """Which cells are numbers, once `split_units` has been through them."""
+    return pc.match_substring_regex(text, "|".join(_NUMBER.values()))
+
+
+def decimal_marks(text: pa.Array) -> set[str]:
+    """The decimal marks that these cells prove, as 0.5 and 1.234,5 do and 1.234 does not."""
+    text = split_units(text)[0]
+    point, comma = (pc.match_substring_regex(text, pattern) for pattern in _NUMBER.values())
+    proofs = {".": pc.and_not(point, comma), ",": pc.and_not(comma, point)}
+    return {mark for mark, proof in proofs.items() if count(proof)}

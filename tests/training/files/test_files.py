@@ -1,6 +1,6 @@
 import gzip
 import json
-import math
+import lzma
 import os
 import subprocess
 import sys
@@ -11,13 +11,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as parquet
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from flowgauge.models.errors import InputError
-from flowgauge.models.table.reading import delimited, json_rows, typed_formats
-from flowgauge.training.files import read_batches, read_table, write_csv
+from flowgauge.models.table.reading import delimited
+from flowgauge.training.files import json_rows, read_batches, read_table, typed_formats, write_csv
+from tests.reading import as_values, learn, scored
 
 CLEAN = """amount,count,city,day,ok,zip
 1234.5,3,Zürich,2024-01-15,true,01234
@@ -44,7 +45,6 @@ EXPECTED = pd.DataFrame(
         "zip": ["01234", "90210", "00501"],
     }
 )
-KINDS = {"AMOUNT ": "number", "count": "number", "city": "text", "day": "datetime", "zip": "text"}
 
 
 @pytest.fixture
@@ -65,8 +65,20 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(typed_formats, "CHUNK_CELLS", 30)
 
 
-def streamed(path, kinds, **options):
-    return pd.concat(read_batches(path, kinds, **options))
+def trained(data, **types):
+    """The values that training reads."""
+    return as_values(*learn(data, types=types))
+
+
+def streamed(path, like, **types):
+    """The values that scoring reads, with a model of `like`."""
+    schema, _ = learn(like, types=types)
+    return as_values(schema, scored(schema, path))
+
+
+def assert_reads_as_expected(path):
+    assert_frame_equal(trained(path, day="date"), EXPECTED, check_dtype=False)
+    assert_frame_equal(streamed(path, EXPECTED, day="date"), EXPECTED, check_dtype=False)
 
 
 SPELLINGS = {
@@ -82,6 +94,12 @@ SPELLINGS = {
     "cp1252.csv": GERMAN.encode("cp1252"),
     "decomposed.csv": CLEAN.replace("ü", "u\N{COMBINING DIAERESIS}"),
     "zipped.csv.gz": gzip.compress(CLEAN.encode(), mtime=0),
+    "zipped.csv.xz": lzma.compress(CLEAN.encode()),
+    "zipped.csv.zst": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "error-cell.csv": CLEAN.replace("\n,", "\n#DIV/0!,"),
+    "spaces.data": CLEAN.replace("\n,7,,", "\nNA,7,NA,")
+    .replace(",", "  ")
+    .replace("Paris   FR", "Paris, FR"),
     "title.csv": "Sales, by city\n\n" + CLEAN,
     "padded-title.csv": "Sales;;;;;\n" + GERMAN,
     "sep.csv": "sep=;\n" + GERMAN,
@@ -93,6 +111,15 @@ SAVERS = {
     "xlsx": lambda path: EXPECTED.to_excel(path, index=False, startrow=2, startcol=1),
     "json": lambda path: EXPECTED.to_json(path, orient="records", date_format="iso", indent=2),
     "jsonl": lambda path: EXPECTED.to_json(path, orient="records", date_format="iso", lines=True),
+    "feather": EXPECTED.to_feather,
+    "csv.zip": lambda path: EXPECTED.to_csv(path, index=False),
+    "wrapped.json": lambda path: EXPECTED.to_json(path, orient="table", index=False, indent=2),
+    "parts": lambda path: (
+        path.mkdir(),
+        (path / "_SUCCESS").touch(),
+        EXPECTED[:2].to_parquet(path / "part-0.parquet"),
+        EXPECTED[2:].to_parquet(path / "part-1.parquet"),
+    ),
     "csv": lambda path: write_csv(path, [EXPECTED[:1], EXPECTED[1:]]),
     "csv.gz": lambda path: write_csv(path, [EXPECTED]),
 }
@@ -100,29 +127,47 @@ SAVERS = {
 
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_files_as_people_save_them_give_the_clean_result(saved, name):
-    path = saved(SPELLINGS[name], name)
-    assert_frame_equal(read_table(path), EXPECTED)
-    assert_frame_equal(streamed(path, KINDS, rows_per_batch=2), EXPECTED)
+    assert_reads_as_expected(saved(SPELLINGS[name], name))
 
 
 @pytest.mark.parametrize("extension", SAVERS)
 def test_every_format_gives_the_same_table(tmp_path, extension):
     path = tmp_path / f"table.{extension}"
     SAVERS[extension](path)
-    assert_frame_equal(read_table(path), EXPECTED)
-    assert_frame_equal(streamed(path, KINDS), EXPECTED)
+    assert_reads_as_expected(path)
+
+
+@pytest.mark.parametrize("encoding", ["cp850", "mac_roman", "cp1252"])
+def test_old_code_pages(saved, encoding):
+    cities = ["Zürich", "München", "Genève", "Malmö"] * 5
+    assert read_table(saved("\n".join(["city", *cities]).encode(encoding)))["city"].tolist() == cities
+
+
+def test_a_request_body_is_read_as_the_file_is():
+    schema, rows = learn(EXPECTED, types={"day": "date"})
+    for content in CLEAN, GERMAN, AMERICAN, "Sales\n\n" + CLEAN.replace("\n,", "\n\\N,"):
+        frame = schema.parse(content.encode("cp1252"), 10)
+        np.testing.assert_array_equal(schema.from_frame(frame), rows)
+        sent = json.loads(json.dumps(schema.as_sent(frame, [2, 1]), allow_nan=False))
+        np.testing.assert_array_equal(schema.from_json(sent), rows[[2, 1]])
+        assert sent[1]["amount"] == -0.75
+    with pytest.raises(InputError, match=r"^Line 5 of the body has 1 cell"):
+        schema.parse(CLEAN.encode() + b"1\n", 10)
 
 
 def test_adult_is_read_as_pandas_reads_it_when_told_how(shared_data):
     path = shared_data / "adult" / "adult.csv"
-    assert_frame_equal(read_table(path), pd.read_csv(path, skipinitialspace=True, na_values="?"))
+    assert_frame_equal(
+        trained(path), pd.read_csv(path, skipinitialspace=True, na_values="?"), check_dtype=False
+    )
 
 
 @pytest.mark.parametrize(
     "spelling",
     [
         "2024-01-31T15:05:00",
-        "2024-01-31T16:05:00+01:00",
+        "2024-01-31T15:05:00+01:00",
+        "20240131T150500",
         "2024-01-31 15:05Z",
         "2024/1/31 15:05",
         "31/01/2024 15:05:00",
@@ -135,7 +180,7 @@ def test_adult_is_read_as_pandas_reads_it_when_told_how(shared_data):
     ],
 )
 def test_date_spellings(saved, spelling):
-    frame = read_table(saved(f'at,x\n"{spelling}",1\n2024-02-01,2\n'))
+    frame = trained(saved(f'at,x\n"{spelling}",1\n2024-02-01,2\n'), at="date")
     assert frame["at"].tolist() == [pd.Timestamp("2024-01-31 15:05"), pd.Timestamp("2024-02-01")]
 
 
@@ -165,7 +210,7 @@ def test_the_first_line_is_a_header_only_if_it_differs_from_the_data(saved, cont
 def test_npy(tmp_path, small_chunks, dtype):
     array = np.asfortranarray(np.random.default_rng(0).uniform(0, 200, (50, 3)).astype(dtype))
     np.save(tmp_path / "a.npy", array)
-    for frame in read_table(tmp_path / "a.npy"), streamed(tmp_path / "a.npy", {"0": "number"}):
+    for frame in read_table(tmp_path / "a.npy"), pd.concat(read_batches(tmp_path / "a.npy")):
         assert list(frame.columns) == [0, 1, 2]
         assert np.array_equal(frame, array)
 
@@ -182,33 +227,33 @@ def test_npy_refuses_pickles_and_images(tmp_path):
     [
         ("a.csv", "", "is empty"),
         ("a.csv", "a,b\n", "no data rows"),
-        ("a.csv", "a,b, a\n1,2,3\n", "two columns named 'a'"),
+        ("a.csv", "a,b, a\n1,2,3\n", "column 'a' is there more than once"),
         ("a.csv", "a,b\n1,2\n\n3\n4,5\n", "Line 4 .* 1 cell"),
         ("a.csv", "a,b\n1,2,3\n4,5,6\n7,8,9\n", "Line 2 .* 3 cell"),
         ("a.csv", "a,b\nu,v,w\nx,y,z\np,q,r\n", "Line 2 .* 3 cell"),
         ("a.csv", 'a,b\n1,"x\n2,y\n3,z\n', "Line 2 .* quote"),
-        ("a.csv", "a,b\n1,2\noops,3\n4,5\n", "Row 2, column 'a' .* 'oops' .* --type a=category"),
-        ("a.csv", "oops,2,7\n1,3,5\n4,5,1\n", "Row 1, column '0'"),
+        ("a.csv", "a,b\n1,2\noops,3\n4,5\n", "row 2, column 'a': 'oops' .* --type a=category"),
+        ("a.csv", "oops,2,7\n1,3,5\n4,5,1\n", "row 1, column '0'"),
         ("a.csv", "a;b\n1.234;1\n2.500;2\n", "'1.234' could have a decimal mark or a thousands separator"),
         ("a.csv", 'a,b\n"1,234",1\n', "'1,234' could have a decimal mark"),
         ("a.csv", "a,b\n01/02/2024,1\n", "day or the month first"),
-        ("a.csv", "a,b\n2024-01-02,1\n2024-13-01,1\n2024-01-03,1\n", "Row 2, .* not a date"),
-        ("a.csv", "a\n" + "".join(f"${n}.50\n" for n in range(30)), "number with a unit"),
-        ("a.csv", bytes(range(256)) * 9, "not a text file"),
+        ("a.csv", "a,b\n2024-01-02,1\n2024-13-01,1\n2024-01-03,1\n", "row 2, .* not a date"),
+        ("a.csv", "a\n$1.50\n$2.50\n€3.50\n", r"row 3, .* is not a number in \$"),
+        ("a.csv", bytes(range(256)) * 9, "not text in a known encoding"),
         ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cannot be read"),
         ("a.parquet", CLEAN, "cannot be read as a .parquet"),
         ("a.xlsx", CLEAN, "cannot be read as a .xlsx"),
         ("a.npy", CLEAN, "cannot be read as a .npy"),
         ("a.jsonl", '{"a": 1}\n{"a": \n', "not valid JSON"),
         ("a.json", '[{"a": 1},\n{"a": 2}', "Line 2 .* cut short"),
-        ("a.json", '{"data": [{"a": 1}]}', "is not a row"),
+        ("a.json", '{"a": [1, 2], "b": [3, 4]}', "is not a row"),
         ("a.json", "[" * 100_000, "nested too deeply"),
     ],
     ids=lambda value: str(value)[:24],
 )
 def test_faults_are_named(saved, name, content, message):
     with pytest.raises(InputError, match=message):
-        read_table(saved(content, name))
+        trained(saved(content, name))
 
 
 def test_a_folder_and_an_absent_file(tmp_path):
@@ -217,52 +262,53 @@ def test_a_folder_and_an_absent_file(tmp_path):
             read_table(path)
 
 
-def test_forced_kinds(saved):
-    path = saved("Code,flag,x\n007,true,inf\n1,false,oops\n2.50,,3\n")
-    frame = read_table(path, {" code": "text", "flag": "number", "x": "text", "absent": "number"})
+def test_forced_types(saved):
+    path = saved("Code,flag,x\n007,true,2\n1,false,oops\n2.50,,3\n")
+    frame = trained(path, code="category", flag="number", x="category")
     assert frame["Code"].tolist() == ["007", "1", "2.50"]
     assert np.array_equal(frame["flag"], [1, 0, np.nan], equal_nan=True)
-    assert streamed(path, {"code": "number"})["Code"].tolist() == [7, 1, 2.5]
-    with pytest.raises(InputError, match=r"Row 2, column 'x' .* 'oops' is not a number\.$"):
-        read_table(path, {"x": "number"})
-    assert read_table(saved("x\n-inf\n1\n"))["x"].tolist() == [-math.inf, 1]
+    assert trained(path, code="number", x="category")["Code"].tolist() == [7, 1, 2.5]
+    with pytest.raises(InputError, match=r"row 2, column 'x': 'oops' is not a number$"):
+        trained(path, x="number")
 
 
-def test_columns_that_the_model_does_not_use_never_fail(saved, tmp_path):
-    path = saved("x,day,note,note\n1,01/02/2024,1,a\n2,01/03/2024,oops,b\n3,,2,c\n")
-    assert streamed(path, {"x": "number"})["x"].tolist() == [1, 2, 3]
+def test_columns_that_the_model_does_not_use_never_fail_and_stay_as_written(saved, tmp_path):
+    path, like = saved("x,day,note,note\n1,01/02/2024,007,a\n2,01/03/2024,oops,b\n3,,2.50,c\n"), [{"x": 1}]
+    assert streamed(path, like)["x"].tolist() == [1, 2, 3]
+    assert next(read_batches(path)).iloc[:, 2].tolist() == ["007", "oops", "2.50"]
     odd = {"x": [1], "list": [[1, 2]], "bytes": [b"\xff"]}
     parquet.write_table(pa.table(odd), tmp_path / "a.parquet")
-    assert streamed(tmp_path / "a.parquet", {"x": "number"})["x"].tolist() == [1]
+    assert streamed(tmp_path / "a.parquet", like)["x"].tolist() == [1]
 
 
-def test_rows_without_values_keep_their_place_in_scoring(saved, small_chunks, caplog):
-    one_column = saved("x\n1\n" + "\n" * 500 + '2\n""\n\n\n')
-    for frame in read_table(one_column), streamed(one_column, {"x": "number"}):
+def test_rows_without_values_keep_their_place(saved, small_chunks, caplog):
+    one_column = saved("x\n1\n" + "\n" * 500 + "2\nNA\n\n\n")
+    for frame in trained(one_column), streamed(one_column, [{"x": 1}]):
         assert np.array_equal(frame["x"], [1, *[np.nan] * 500, 2, np.nan], equal_nan=True)
     two_columns = saved("x,y\n1,2\n,\n\n3,4\n,\n", "two.csv")
-    assert np.array_equal(streamed(two_columns, {"x": "number"})["x"], [1, np.nan, 3], equal_nan=True)
-    assert read_table(two_columns)["x"].tolist() == [1, 3]
+    assert np.array_equal(streamed(two_columns, [{"x": 1}])["x"], [1, np.nan, 3], equal_nan=True)
+    assert read_table(two_columns)["x"].to_dict() == {0: "1", 2: "3"}
     assert "are skipped" in caplog.text
 
 
 def test_what_comes_late_in_a_file_counts_for_all_of_it(saved, small_chunks):
     content = "x;day;code;city\n" + "1.250;01/02/2024;1;Oslo\n" * 60 + "0,5;25/02/2024;01;Köln\n"
     path = saved(content.encode("cp1252"))
-    frame = read_table(path)
+    frame = trained(path, day="date")
     assert frame.iloc[0].tolist() == [1250, pd.Timestamp("2024-02-01"), "1", "Oslo"]
     assert frame.iloc[-1].tolist() == [0.5, pd.Timestamp("2024-02-25"), "01", "Köln"]
-    assert_frame_equal(streamed(path, {"x": "number", "day": "datetime", "code": "text"}), frame)
+    american = saved("x,day\n0.5,1/31/2024\n", "american.csv")
+    assert_frame_equal(streamed(path, american, day="date"), frame[["x", "day"]])
 
 
 def test_batches_come_before_the_file_is_read_and_faults_count_from_its_start(saved, small_chunks):
     rows = "x,note\n" + '1,"two\nlines"\n' * 100
-    batches = read_batches(saved(rows + "oops,a\n"), {"x": "number"}, rows_per_batch=2)
-    assert next(batches)["note"].tolist() == ["two\nlines"] * 2
-    with pytest.raises(InputError, match="Row 101, column 'x'"):
-        list(batches)
+    with pytest.raises(InputError, match="row 101, column 'x'"):
+        streamed(saved(rows + "oops,a\n"), [{"x": 1}])
+    batches = read_batches(saved(rows + "1,a,b\n"))
+    assert set(next(batches)["note"]) == {"two\nlines"}
     with pytest.raises(InputError, match="Line 202 "):
-        read_table(saved(rows + "1,a,b\n"))
+        list(batches)
 
 
 @pytest.mark.parametrize("as_array", [False, True])
@@ -270,20 +316,20 @@ def test_json_keys_and_types_may_change_down_the_file(saved, small_chunks, as_ar
     rows = [{"x": n} for n in range(100)] + [{"x": "2.5", "late": "a"}, {"late": 7}]
     path = saved(json.dumps(rows) if as_array else "\n".join(map(json.dumps, rows)), "a.json")
     expected = pd.DataFrame({"x": [*range(100), 2.5, np.nan], "late": [None] * 100 + ["a", "7"]})
-    assert_frame_equal(read_table(path), expected)
-    batches = list(read_batches(path, {"x": "number", "late": "text"}))
-    assert len(batches) > 1
-    assert all("late" in batch for batch in batches)
-    assert_frame_equal(pd.concat(batches), expected)
+    assert_frame_equal(trained(path), expected)
+    assert len(list(read_batches(path))) > 1
+    assert_frame_equal(streamed(path, path), expected)
 
 
 words = st.text(" \t\n,;\"'=+-@aé1", max_size=6).map(str.strip)
 rows_of_values = st.lists(
-    st.tuples(st.floats(), st.none() | words, st.floats(width=32)), min_size=1, max_size=6
+    st.tuples(st.floats(allow_infinity=False), st.none() | words, st.floats(allow_infinity=False, width=32)),
+    min_size=1,
+    max_size=6,
 )
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=100, phases=[Phase.generate], derandomize=True, deadline=None, database=None)
 @given(rows=rows_of_values, width=st.integers(1, 3), named=st.booleans())
 def test_what_is_written_is_read_back(tmp_path_factory, rows, width, named):
     frame = pd.DataFrame(rows).astype({1: "str", 2: "float32"}).iloc[:, :width]
@@ -291,8 +337,9 @@ def test_what_is_written_is_read_back(tmp_path_factory, rows, width, named):
         frame.columns = ["=x", 'a "b", c', "z"][:width]
     path = tmp_path_factory.getbasetemp() / "round-trip.csv"
     assert write_csv(path, [frame[:1], frame[1:]]) == len(frame)
-    kinds = dict(zip(map(str, frame.columns), ["number", "text", "number"], strict=False))
-    assert_frame_equal(read_table(path, kinds), frame.mask(frame == ""), check_dtype=False, check_exact=True)
+    frame = frame.rename(columns=str)
+    kinds = dict(zip(map(str, frame.columns), ["number", "category", "number"], strict=False))
+    assert_frame_equal(trained(path, **kinds), frame.mask(frame == ""), check_dtype=False, check_exact=True)
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):

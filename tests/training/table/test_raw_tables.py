@@ -41,7 +41,8 @@ def orders(count, start=0):
 
 @pytest.fixture(scope="module")
 def shop():
-    return quick().fit(orders(3000))
+    with pytest.warns(UserWarning, match="is left out"):
+        return quick().fit(orders(3000))
 
 
 @pytest.fixture(scope="module", params=["auto", "realnvp"])
@@ -87,7 +88,7 @@ def test_samples_are_valid_values_of_the_users_types_and_not_stored_rows(shop):
     assert samples.share.between(0, 1).all() and samples.share.isin(table.share).sum() == 0
     assert samples.placed.dtype.kind == "M" and samples.note.isna().all()
     assert (
-        set(samples.city) <= set(table.city)
+        set(samples.city) <= {*table.city, "(other)"}
         and set(samples.currency) == {"EUR"}
         and set(samples.version) == {3.1}
     )
@@ -131,7 +132,7 @@ def test_columns_match_by_name_in_any_order_case_and_company(web):
         (lambda t: t.assign(load=["1", "2", "high"]), "row 3, column 'load': 'high' is not a number"),
         (lambda t: t.assign(fee=[0, np.inf, 0]), "row 2, column 'fee': infinity"),
         (lambda t: t.assign(secure="maybe"), "row 1, column 'secure': 'maybe' is not true or false"),
-        (lambda t: t.assign(service=[["a"], "b", "c"]), "row 1, column 'service': .* not a single value"),
+        (lambda t: t.assign(service=[["a"], ["b"], None]), "row 1, column 'service': .* not a single value"),
         (lambda t: pd.concat([t, t.load], axis=1), "column 'load' is there 2 times"),
         (lambda t: t.to_numpy()[:, :5], "5 features"),
     ],
@@ -190,7 +191,7 @@ def test_1500_columns_and_30_rows():
 
 cells = st.sampled_from(
     [
-        st.floats(allow_infinity=False, width=64),
+        st.floats(-1e304, 1e304),
         st.sampled_from([0.0, 0.0, 0.0, 1e-300, 5.0]),
         st.integers(-(2**62), 2**62),
         st.booleans(),

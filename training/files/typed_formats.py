@@ -1,6 +1,6 @@
-"""Parquet, .npy and spreadsheets, as chunks of cells that already have types."""
+"""Parquet, Feather, .npy and spreadsheets, as chunks of cells that already have types."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -10,22 +10,48 @@ import pyarrow.parquet as parquet
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from flowgauge.models.errors import InputError
-from flowgauge.models.table.reading.cells import CHUNK_CELLS, from_values, spell
-from flowgauge.models.table.reading.layout import HEAD_ROWS, find_layout, without_empty_rows
-from flowgauge.models.table.reading.notices import notify
+from flowgauge.models.table.cells import spell, to_arrow
+from flowgauge.models.table.reading.layout import HEAD_ROWS, find_layout
+from flowgauge.models.table.reading.text import notify
 
+CHUNK_CELLS = 2_000_000  # enough to hide the cost of a call per column, few enough to keep memory small
 MAX_WORKBOOK_BYTES = 500_000_000  # unzipped; a sheet cannot be streamed
 
 
 def read_parquet(path: Path) -> Iterator[pa.Table]:
     with path.open("rb") as stream:  # given a name, Arrow may take it for a URL
         file = parquet.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
-        names = file.schema_arrow.names
-        used = [position for position, name in enumerate(names) if not name.startswith("__index_level_")]
-        for batch in file.iter_batches(max(CHUNK_CELLS // max(len(names), 1), 1), use_threads=False):
-            columns = [batch.column(position) for position in used]
-            columns = [c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns]
-            yield pa.table(columns, names=[names[position] for position in used])
+        rows = max(CHUNK_CELLS // max(len(file.schema_arrow), 1), 1)
+        yield from map(_without_index, file.iter_batches(rows, use_threads=False))
+
+
+def read_parts(folder: Path) -> Iterator[pa.Table]:
+    for path in parquet_files(folder):
+        yield from read_parquet(path)
+
+
+def parquet_files(folder: Path) -> list[Path]:
+    """Subfolders count too, except those such as _temporary that Spark and Arrow also pass over."""
+    files = sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in (".parquet", ".pq")
+        and not path.is_dir()
+        and not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
+    )
+    if not files:
+        raise InputError(f"{folder} is a folder, and holds no .parquet files")
+    return files
+
+
+def read_feather(path: Path) -> Iterator[pa.Table]:
+    with path.open("rb") as stream, pa.ipc.open_file(stream) as file:
+        yield from (_without_index(file.get_batch(index)) for index in range(file.num_record_batches))
+
+
+def _without_index(batch: pa.RecordBatch) -> pa.Table:
+    used = {at: name for at, name in enumerate(batch.schema.names) if not name.startswith("__index_level_")}
+    return pa.table([to_arrow(batch.column(at)) for at in used], list(used.values()))
 
 
 def read_npy(path: Path) -> Iterator[pa.Table]:
@@ -60,10 +86,17 @@ def read_workbook(path: Path) -> Iterator[pa.Table]:
         if len(sheets) > 1:
             notify(f"{path} has several sheets; the largest, {sheet.name!r}, is read.")
         rows = sheet.to_python()
-    head = [[str(spell(value)).strip() for value in row] for row in rows[:HEAD_ROWS]]
-    if not any(map(any, head)):
-        return
-    layout = find_layout(head)
-    del rows[: layout.first_data_row]
-    columns = [from_values([None if row[at] == "" else row[at] for row in rows]) for at in layout.names]
-    yield from without_empty_rows([pa.table(columns, names=list(layout.names.values()))], path)
+    head = [[spell(value).strip() for value in row] for row in rows[:HEAD_ROWS]]
+    if any(map(any, head)):
+        start, width, names = find_layout(head)
+        rows = [row for row in rows[start:] if width == 1 or any(str(cell).strip() for cell in row)]
+        columns = [to_arrow([None if row[at] == "" else row[at] for row in rows]) for at in names]
+        yield pa.table(columns, list(names.values()))
+
+
+FORMATS: dict[str, Callable[[Path], Iterator[pa.Table]]] = {
+    **dict.fromkeys((".parquet", ".pq"), read_parquet),
+    **dict.fromkeys((".feather", ".arrow"), read_feather),
+    **dict.fromkeys((".xlsx", ".xlsm"), read_workbook),
+    ".npy": read_npy,
+}

@@ -16,10 +16,9 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from flowgauge.models.errors import InputError
-from flowgauge.models.table.reading.cells import count, is_text, keep
+from flowgauge.models.table.cells import count, is_text, keep
+from flowgauge.models.table.reading.delimited import FORMULA
 
-# Text that already starts with apostrophes gets one more, so that removing one always restores it.
-_FORMULA = r"'*\s*[=+\-@]|'*[\t\r]"
 _SIGNED_NUMBER = r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 
@@ -42,17 +41,11 @@ def write_csv(path: Path, frames: Iterable[pd.DataFrame]) -> int:
 
 
 def escape_formulas(text: pa.Array) -> pa.Array:
-    is_formula = pc.match_substring_regex(text, f"^(?:{_FORMULA})")
+    is_formula = pc.match_substring_regex(text, f"^(?:{FORMULA})")
     if not count(is_formula):
         return text
     is_formula = pc.and_not(is_formula, pc.match_substring_regex(text, _SIGNED_NUMBER))
     return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
-
-
-def unescape_formulas(text: pa.Array) -> pa.Array:
-    if not count(pc.starts_with(text, "'")):
-        return text
-    return pc.replace_substring_regex(text, f"^'({_FORMULA})", r"\1")
 
 
 def _header(labels: pd.Index) -> bytes:

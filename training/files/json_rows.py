@@ -3,26 +3,39 @@
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from itertools import chain, islice
-from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.json as arrow_json
 
 from flowgauge.models.errors import InputError
-from flowgauge.models.table.reading.cells import from_values
-from flowgauge.models.table.reading.text import open_text
+from flowgauge.models.table.cells import fold, to_arrow
+from flowgauge.models.table.reading.text import Source, open_text
 
 BLOCK_CHARS = 8 << 20
 _CHUNK_CELLS = 400_000  # as Python objects, cells take ten times the room
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
+_WRAPPER = re.compile(r"\s*\{[^[]*\[\s*\{")  # like {"data": [{...}, ...]}, which is read whole
 _ARRAY_OF_ROWS = re.compile(r"\s*\[\s*[\[{\]]")
 
 
-def read_json(path: Path) -> Iterator[pa.Table]:
-    with open_text(path) as stream:
+def read_json(source: Source, wanted: Collection[str]) -> Iterator[pa.Table]:
+    """A row may omit keys, so each chunk gets the columns of those before it, and the `wanted` ones."""
+    names: dict[str, None] = {}
+    for chunk in _chunks(source) if wanted else ():
+        names |= dict.fromkeys(chunk.column_names)
+        if set(map(fold, wanted)) <= set(map(fold, names)):
+            break
+    for chunk in _chunks(source):
+        own = dict(zip(chunk.column_names, chunk.columns, strict=True))
+        names |= dict.fromkeys(own)
+        yield pa.table({name: own[name] if name in own else pa.nulls(len(chunk)) for name in names})
+
+
+def _chunks(source: Source) -> Iterator[pa.Table]:
+    with open_text(source) as stream:
         lines_read = 0
         block = stream.read(BLOCK_CHARS)
         while block.lstrip().startswith("{"):
@@ -32,7 +45,7 @@ def read_json(path: Path) -> Iterator[pa.Table]:
             yield chunk
             lines_read += block.count("\n")
             block = stream.read(BLOCK_CHARS)
-        rows = _decode_rows(block, stream, path, lines_read)
+        rows = _decode_rows(block, stream, source.name, lines_read)
         for first in rows:
             yield _to_table([first, *islice(rows, _CHUNK_CELLS // max(len(first), 1))])
 
@@ -54,15 +67,21 @@ def _parse_lines(block: str) -> pa.Table | None:
     return None if any(map(pa.types.is_nested, table.schema.types)) else table
 
 
-def _decode_rows(text: str, rest: io.TextIOWrapper, path: Path, lines_before: int) -> Iterator[dict]:
+def _decode_rows(text: str, rest: io.TextIOWrapper, name: str, lines_before: int) -> Iterator[dict]:
     """Rows one at a time, from an array or a run of values, holding about a block of the file."""
     decoder = json.JSONDecoder()
     in_array = not lines_before and bool(_ARRAY_OF_ROWS.match(text))
     position = text.index("[") + 1 if in_array else 0
+    if not lines_before and _WRAPPER.match(text):
+        with suppress(ValueError, RecursionError):  # more values follow, so this was only the first row
+            text += rest.read() if text.count("\n{") == 0 else ""
+            if len(tables := [value for value in json.loads(text).values() if _are_rows(value)]) == 1:
+                yield from tables[0]
+                return
 
     def refuse(at: int, cause: str) -> InputError:
         line = lines_before + text.count("\n", 0, at) + 1
-        return InputError(f"Line {line} of {path} {cause}.")
+        return InputError(f"Line {line} of {name} {cause}.")
 
     while True:
         if len(text) - position < BLOCK_CHARS // 2 and (more := rest.read(BLOCK_CHARS)):
@@ -85,7 +104,8 @@ def _decode_rows(text: str, rest: io.TextIOWrapper, path: Path, lines_before: in
             except RecursionError as error:
                 raise refuse(position, "is nested too deeply") from error
             row = {str(key): cell for key, cell in enumerate(value)} if isinstance(value, list) else value
-            if not isinstance(row, dict) or _wraps_rows(row, alone=not in_array):
+            is_alone = not (lines_before or text[:1000][:position].strip() or text[end : end + 1000].strip())
+            if not isinstance(row, dict) or (is_alone and _is_table(row)):
                 raise refuse(
                     position, 'is not a row; write one object a row, like {"size": 3, "city": "Oslo"}'
                 )
@@ -93,11 +113,16 @@ def _decode_rows(text: str, rest: io.TextIOWrapper, path: Path, lines_before: in
             position = end
 
 
-def _wraps_rows(row: dict[str, Any], alone: bool) -> bool:
-    """Whether this is a whole table, like {"data": [...]} or {"size": {"0": 3}}, and not a row of one."""
-    return alone and bool(row) and all(isinstance(value, list | dict) for value in row.values())
+def _are_rows(value: object) -> bool:
+    return isinstance(value, list) and set(map(type, value)) == {dict}
+
+
+def _is_table(row: dict) -> bool:
+    """Whether this is a table by columns, like {"a": [3, 4], "b": [5, 6]} or {"a": {"0": 3}}."""
+    by_index = all(isinstance(value, dict) and "0" in value for value in row.values())
+    return by_index or (len(row) > 1 and all(isinstance(value, list) for value in row.values()))
 
 
 def _to_table(rows: list[dict]) -> pa.Table:
     names = dict.fromkeys(chain.from_iterable(rows))
-    return pa.table({name: from_values([row.get(name) for row in rows]) for name in names})
+    return pa.table({name: to_arrow([row.get(name) for row in rows]) for name in names})

@@ -1,0 +1,57 @@
+"""The containers in which callers hold a table: data frames, Arrow tables, matrices and lists."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from flowgauge.models.errors import InputError
+from flowgauge.models.table.cells import to_arrow
+
+Frame = pd.DataFrame | pa.Table
+
+
+def as_table(data: Any) -> pd.DataFrame | np.ndarray:
+    """Whatever Python holds rows in, as a data frame or a matrix."""
+    from sklearn.utils import check_array
+
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, pa.Table):
+        return data.replace_schema_metadata().to_pandas(types_mapper=pd.ArrowDtype)
+    if are_records(data):
+        return pd.DataFrame(data)
+    try:
+        return check_array(data, dtype=object if isinstance(data, list) else None, ensure_all_finite=False)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def are_records(data: Any) -> bool:
+    return isinstance(data, list) and bool(data) and isinstance(data[0], dict)
+
+
+def labels_of(frame: Frame) -> list[Any]:
+    return frame.column_names if isinstance(frame, pa.Table) else list(frame.columns)
+
+
+def is_unnamed(frame: Frame) -> bool:
+    return labels_of(frame) == list(range(frame.shape[1]))
+
+
+def cells_at(frame: Frame, position: int) -> pa.Array:
+    return to_arrow(frame.column(position) if isinstance(frame, pa.Table) else frame.iloc[:, position])
+
+
+def as_matrix(frame: Frame, positions: list[int]) -> np.ndarray | None:
+    """These columns, if they hold nothing but machine numbers."""
+    if isinstance(frame, pa.Table):
+        is_plain = set(frame.schema.types) in ({pa.float32()}, {pa.float64()})
+        return np.array([frame.column(position).to_numpy() for position in positions]).T if is_plain else None
+    chosen = frame if positions == list(range(frame.shape[1])) else frame.iloc[:, positions]
+    kinds = set(chosen.dtypes)
+    is_plain = all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds)
+    return (
+        chosen.to_numpy(np.float32 if kinds == {np.dtype(np.float32)} else np.float64) if is_plain else None
+    )

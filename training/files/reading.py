@@ -1,0 +1,104 @@
+"""Reads a table file whole, for training, or in batches, for scoring."""
+
+import io
+import lzma
+import zlib
+from collections.abc import Collection, Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO
+from zipfile import BadZipFile, ZipFile
+
+import pandas as pd
+import pyarrow as pa
+from python_calamine import CalamineError
+
+from flowgauge.models.errors import InputError
+from flowgauge.models.table.containers import cells_at
+from flowgauge.models.table.reading.delimited import filled_rows, read_delimited
+from flowgauge.models.table.reading.frames import to_frames
+from flowgauge.models.table.reading.text import Source, notify
+from flowgauge.training.files.json_rows import read_json
+from flowgauge.training.files.typed_formats import FORMATS, read_parts
+
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+_DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    zlib.error,
+    lzma.LZMAError,
+    pa.ArrowException,
+    BadZipFile,
+    CalamineError,
+)
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """The whole file, less a delimited file's empty rows. The index is as `read_batches` gives it."""
+    frame = pd.concat(read_batches(path))
+    if frame.attrs["separator"] and frame.shape[1] > 1:
+        filled = filled_rows(cells_at(frame, position) for position in range(frame.shape[1]))
+        if not filled.all():
+            notify(f"{path} has empty rows between its data rows; they are skipped.")
+            return frame[filled]
+    return frame
+
+
+def read_batches(path: Path, wanted: Collection[str] = ()) -> Iterator[pd.DataFrame]:
+    """The file in order, with its cells as they are written, indexed by position in the file.
+
+    A key may first appear far down a JSON file; if it is among `wanted`, all batches get its column.
+    """
+    try:
+        yield from to_frames(_chunks(path, wanted), str(path))
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise InputError(f"{path} cannot be read as a {path.suffix or 'table'} file: {cause}.") from error
+
+
+def _chunks(path: Path, wanted: Collection[str]) -> Iterator[pa.Table]:
+    if path.is_dir():
+        return read_parts(path)
+    if not path.is_file():
+        raise InputError(
+            f"{path} is a pipe or device; name a file." if path.exists() else f"{path} does not exist."
+        )
+    if not path.stat().st_size:
+        raise InputError(f"{path} is empty.")
+    suffix = path.suffix.lower()
+    if suffix in FORMATS:
+        return FORMATS[suffix](path)
+    inner = (
+        _only_member(path) if suffix == ".zip" else path.stem if suffix in (*_CODECS, ".xz") else path.name
+    )
+    source = Source(str(path), partial(_open_bytes, path))
+    if Path(inner).suffix.lower() in FORMATS:
+        raise InputError(f"{path} holds {inner}; unpack it first.")
+    return (
+        read_json(source, wanted)
+        if inner.lower().endswith((".json", ".jsonl", ".ndjson"))
+        else read_delimited(source)
+    )
+
+
+def _open_bytes(path: Path) -> IO[bytes]:
+    suffix = path.suffix.lower()
+    if suffix == ".zip":
+        with ZipFile(path) as archive:
+            return archive.open(_only_member(path))
+    if suffix in _CODECS:
+        return io.BufferedReader(pa.CompressedInputStream(path.open("rb"), _CODECS[suffix]))
+    return lzma.open(path) if suffix == ".xz" else path.open("rb")  # type: ignore[return-value]
+
+
+def _only_member(path: Path) -> str:
+    with ZipFile(path) as archive:
+        names = [
+            name for name in archive.namelist() if not (name.endswith("/") or Path(name).name.startswith("."))
+        ]
+    if len(names) != 1:
+        raise InputError(f"{path} holds {len(names)} files; unpack it and name the table.")
+    return names[0]

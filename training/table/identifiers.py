@@ -1,0 +1,76 @@
+"""Find the columns in which later rows would all look new. A name can only confirm what the values show."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from flowgauge.models.table.column import Column
+
+ROWS_TO_JUDGE = 20  # with fewer, every column looks like an identifier
+ID_WORDS = {
+    "id",
+    "uid",
+    "uuid",
+    "guid",
+    "key",
+    "index",
+    "idx",
+    "row",
+    "seq",
+    "serial",
+    "no",
+    "nr",
+    "number",
+    "unnamed",
+}
+MOMENT_WORDS = {"timestamp", "ts", "date", "datetime", "epoch", "created", "updated", "at"}
+RUN_WORDS = {"time", "t", "batch", "session", "run", "lot", "step", "day", "week", "month", "year"}
+UNIT_WORDS = {"s", "sec", "seconds", "ms", "us", "ns", "utc", "unix"}
+# The outer 5% of a counter's values cover about 5% of its range. Of 1,000 normal values they cover 24%.
+THIN_TAIL = 0.15
+
+
+def name_words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def reason_to_ignore(column: Column, values: np.ndarray) -> str | None:
+    values, words = values[np.isfinite(values)], name_words(column.name)
+    if column.since or column.kind not in ("number", "category") or len(values) < ROWS_TO_JUDGE:
+        return None
+    if column.kind == "number":
+        return _reason_for_numbers(values, words)
+    if len(column.categories) > 0.9 * len(values):
+        return "an identifier or free text: nearly every value is different"
+    passes = np.count_nonzero(np.diff(values)) + 1 == len(column.categories) > ROWS_TO_JUDGE
+    if passes and set(words) & (ID_WORDS | MOMENT_WORDS | RUN_WORDS):
+        return "a label that passes: no value comes back later in the file"
+    return None
+
+
+def _reason_for_numbers(values: np.ndarray, words: list[str]) -> str | None:
+    # The last word says what a column holds: `row_count` is a count, and `run_id` an identifier.
+    nouns = {*[word for word in words if word not in UNIT_WORDS][-1:], *{"id"}.intersection(words)}
+    whole = bool((values == np.round(values)).all())
+    if not (whole or nouns & (MOMENT_WORDS | RUN_WORDS)) or (distinct := len(pd.unique(values))) < 3:
+        return None
+    unique = distinct >= 0.99 * len(values)
+    low, lower, upper, high = np.quantile(values, [0, 0.05, 0.95, 1])
+    if whole and unique and high - low < 1.1 * len(values):
+        return "an identifier: every row has its own whole number"
+    is_epoch = any(low >= 6e8 * unit and high <= 4.2e9 * unit for unit in (1, 1e3, 1e6, 1e9))
+    if is_epoch and nouns & MOMENT_WORDS:
+        return "a timestamp in seconds since 1970"
+    if distinct > 10 and max(lower - low, high - upper) > (THIN_TAIL + 1 / distinct) * (high - low):
+        return None  # a measurement, even if the file is sorted by it
+    if whole and unique and nouns & ID_WORDS:
+        return "an identifier: every row has its own whole number"
+    ordered = (np.diff(values) >= 0).all() or (np.diff(values) <= 0).all()
+    if ordered and (nouns & (ID_WORDS | MOMENT_WORDS | RUN_WORDS) or (unique and is_epoch)):
+        return "a counter or timestamp: it runs one way through the file"
+    return (
+        "a timestamp in seconds since 1970"
+        if is_epoch and high < 1.2 * low and words[-1:] == ["time"]
+        else None
+    )
