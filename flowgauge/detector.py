@@ -122,7 +122,11 @@ class FlowDetector(OutlierMixin, BaseEstimator):
             X: Normal rows or images. A warning names each column that is left out.
             y: Not used. To give known anomalies, name a column of `X` in `label`.
         """
-        return self._adopt(train(Path(X) if _is_path(X) else X, self._options()), None)
+        model = train(Path(X) if _is_path(X) else X, self._options())
+        for name, reason in model.manifest["training"].get("ignored", {}).items():
+            if reason.startswith(("a ", "an ")):  # and not by the user's own choice
+                warnings.warn(f"column {name!r} is left out as {reason}; `types` keeps it", stacklevel=2)
+        return self._adopt(model, None)
 
     def _options(self) -> Options:
         rate, seed = self.false_alarm_rate, self.random_state
