@@ -1,7 +1,7 @@
 """The contract between a kind of input and everything else: Python, the command line and the service."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -21,6 +21,18 @@ ARROW = "application/vnd.apache.arrow.stream"
 Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 Reasons = list[dict[str, Any]]
 
+NO_HISTORY = "this model judges each {unit} on its own, so it takes no history"
+
+
+class LazyRows(ABC):
+    """Stands in for a model's rows where the whole array would repeat each of the user's values many times.
+
+    It has a length, can be indexed like the array, and becomes one through `np.asarray`.
+    """
+
+    @abstractmethod
+    def batches(self) -> Iterator[np.ndarray]: ...
+
 
 class Schema(ABC):
     """Converts between the forms that users hold and a model's rows.
@@ -38,6 +50,10 @@ class Schema(ABC):
 
     width: int  # the numbers in a row
     chunk_rows: int  # how many rows an engine should take at once
+    # How many earlier rows a row is judged by. If there are any, the rows of one call are one another's
+    # history, so a call must be converted whole and apart from other callers'. The result may be LazyRows.
+    history_rows: int = 0
+    reason_parts: ClassVar[tuple[str, ...]] = ("value", "expected")  # what `score` writes beside the column
 
     # These stay empty where a row is a single value, such as an image.
     columns: Sequence["Column"] = ()
@@ -97,6 +113,16 @@ class Schema(ABC):
     def context(self) -> "Schema | None":
         """The schema of what a sample must be given, if the density is conditional."""
         return None
+
+    def with_history(self, history: Any, source: Any) -> np.ndarray:
+        """The rows of `source`, given the earlier ones in `history`. Each is a JSON list or a table."""
+        raise InputError(NO_HISTORY.format(unit=self.unit))
+
+    def forecast(
+        self, sample: Evaluate, noise: np.ndarray, history: Any
+    ) -> "tuple[pd.DataFrame, np.ndarray]":
+        """The rows that follow `history`, one for each row of `noise`, and their `log_prob`."""
+        raise InputError(NO_HISTORY.format(unit=self.unit))
 
     def explain(self, evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
         """For each row, the `top` reasons why it is unusual."""

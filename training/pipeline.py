@@ -4,19 +4,29 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sized
 from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from flowgauge.models.calibration import Verdicts
+from flowgauge.models.errors import InputError
 from flowgauge.models.kinds import KINDS
 from flowgauge.models.model import Model
-from flowgauge.models.schema import Schema
+from flowgauge.models.schema import NO_HISTORY, Schema
 from flowgauge.training.options import Options
 from flowgauge.training.split import Split, split_rows
 
 Examples = TypeVar("Examples", bound=Sized)
 OwnSchema = TypeVar("OwnSchema", bound=Schema)
+
+
+class Events(Protocol):
+    """Joins the flagged rows of a file into events."""
+
+    def add(self, frame: pd.DataFrame, rows: np.ndarray, verdicts: Verdicts) -> None: ...
+
+    def to_frame(self) -> pd.DataFrame: ...
 
 
 class Pipeline(ABC, Generic[Examples, OwnSchema]):
@@ -44,10 +54,17 @@ class Pipeline(ABC, Generic[Examples, OwnSchema]):
     def read_batches(self, schema: OwnSchema, data: Path) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
         """Each batch as the file has it, indexed by its position in the file, and as the model's rows."""
 
-    @abstractmethod
-    def write_samples(
-        self, schema: OwnSchema, out: Path, batches: Iterator[np.ndarray], count: int
-    ) -> None: ...
+    def read_batches_after(
+        self, schema: OwnSchema, history: Path, data: Path
+    ) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+        """As `read_batches`, given the earlier rows in the file `history`."""
+        raise InputError(NO_HISTORY.format(unit=schema.unit))
+
+    def events(self, model: Model) -> Events:
+        raise InputError("--events joins flagged rows in time, so it needs a model trained with --time")
+
+    def write_samples(self, schema: OwnSchema, out: Path, batches: Iterator[np.ndarray], count: int) -> None:
+        raise InputError(f"this model cannot draw independent {schema.unit}s")
 
     @abstractmethod
     def report_values(self, model: Model) -> dict[str, Any]:

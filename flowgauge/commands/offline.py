@@ -11,6 +11,8 @@ from flowgauge.models.errors import InputError
 
 app = Typer()
 
+History = Annotated[Path | None, Option(metavar="FILE", help="For a time series: the rows that came before.")]
+
 
 @app.command()
 def score(
@@ -19,6 +21,10 @@ def score(
     out: Out = STANDARD_OUTPUT,
     explain: Annotated[bool, Option("--explain", help="Add three reasons to each flagged row.")] = False,
     false_alarm_rate: Annotated[float | None, Option(help="In place of the model's own.")] = None,
+    history: History = None,
+    events: Annotated[
+        Path | None, Option(metavar="FILE", help="For a time series: also list the runs of flagged rows.")
+    ] = None,
     ray: Annotated[bool, Option("--ray", help="Score a folder of Parquet files on Ray.")] = False,
     device: Device = "auto",
 ) -> None:
@@ -27,15 +33,30 @@ def score(
     from flowgauge.training.files import write_csv
     from flowgauge.training.offline.bulk import score_with_ray
     from flowgauge.training.offline.score import score_file
+    from flowgauge.training.pipeline import pipeline
 
     if ray:
         if device not in ("auto", "cpu"):
             raise InputError("--ray scores on CPU cores; leave out --device")
+        if history or events:
+            raise InputError("--ray scores files apart from one another; leave out --history and --events")
         score_with_ray(folder, data, out, false_alarm_rate, explain)
         return
-    if out.is_file() and data.is_file() and out.samefile(data):
-        raise InputError(f"--out would overwrite the data in {data}")
-    write_csv(out, score_file(Model.load(folder, device=device), data, false_alarm_rate, explain))
+    _spare("--out", out, data, history)
+    _spare("--events", events, data, history)
+    if events is not None and events.resolve() == out.resolve():
+        raise InputError("--events and --out must name different files")
+    model = Model.load(folder, device=device)
+    found = None if events is None else pipeline(model.schema.kind).events(model)
+    write_csv(out, score_file(model, data, false_alarm_rate, explain, history, found))
+    if events is not None and found is not None:
+        write_csv(events, [found.to_frame()])
+
+
+def _spare(option: str, written: Path | None, *inputs: Path | None) -> None:
+    for path in inputs:
+        if written and path and written.is_file() and path.is_file() and written.samefile(path):
+            raise InputError(f"{option} would overwrite the data in {path}")
 
 
 @app.command()
@@ -46,14 +67,16 @@ def sample(
     seed: int | None = None,
     temperature: Annotated[float, Option(help="Below 1 keeps numbers nearer the usual.")] = 1.0,
     context: Annotated[list[str] | None, Option(metavar="COL=VALUE", help="For a conditional model.")] = None,
+    history: History = None,
     device: Device = "auto",
 ) -> None:
-    """Draw new rows from the fitted density."""
+    """Draw new rows from the fitted density. For a time series, draw the rows that come next."""
     from flowgauge.models.model import Model
     from flowgauge.training.offline.sample import write_samples
 
     given = pairs(context, "--context COL=VALUE")
-    write_samples(Model.load(folder, device=device), out, n, seed, temperature, given)
+    _spare("--out", out, history)
+    write_samples(Model.load(folder, device=device), out, n, seed, temperature, given, history)
 
 
 @app.command()
@@ -69,6 +92,7 @@ def evaluate(
     train: Annotated[
         Path | None, Option(metavar="FILE", help="The training rows, to compare with kNN.")
     ] = None,
+    history: History = None,
     as_json: Json = False,
     device: Device = "auto",
 ) -> None:
@@ -81,7 +105,7 @@ def evaluate(
     if report is not None and report.suffix.lower() not in (".html", ".htm"):  # so never the data itself
         raise InputError(f"--report writes a web page, so {report} must end in .html")
     model = Model.load(folder, device=device)
-    evaluation = evaluate_file(model, data, label, train)
+    evaluation = evaluate_file(model, data, label, train, history)
     if report is not None:
         write_evaluation_report(report, evaluation, model, data)
     print(json.dumps(evaluation.figures) if as_json else display.evaluation_text(evaluation.figures))

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 import numpy as np
+import pandas as pd
 
 from flowgauge.models.errors import InputError
 from flowgauge.service.api import binary_bodies
@@ -31,6 +32,7 @@ class Endpoints:
     def __init__(self, registry: Registry, reader: Reader) -> None:
         self._registry = registry
         self._reader = reader
+        self._forecasting = asyncio.Lock()  # a forecast holds the GIL, so two at once would gain nothing
 
     async def log_prob(self, call: Call) -> Reply:
         kind = media_type(call)
@@ -64,12 +66,28 @@ class Endpoints:
         return Reply(await dump_in_slices(fields) if call.is_bulk else dump(fields))
 
     def draw(self, call: Call, runner: Runner, request: SampleRequest, as_json: bool) -> Awaitable[Outputs]:
+        """The samples, for JSON or for `frame_of`, and their `log_prob`."""
         if request.context is not None:
             contexts = request.context if isinstance(request.context, list) else [request.context]
             if not all(isinstance(context, dict) for context in contexts):
                 raise InputError("the field 'context' must be an object, or a list of one object per row")
         self._reader.admit(call, runner, request, request.n)
+        if runner.schema.history_rows or request.history:
+            self._reader.count(runner, len(request.history or ()), len(request.history or ()))
+            return self._forecast(call, runner, request, as_json)
         return runner.run("sample", call, request, request.n, as_json)
+
+    async def _forecast(self, call: Call, runner: Runner, request: SampleRequest, as_json: bool) -> Outputs:
+        def work() -> Outputs:
+            frame, log_prob = runner.model.forecast(
+                request.n, request.seed, request.temperature, request.context, request.history
+            )
+            runner.metrics.count_sampled(request.n)
+            return runner.schema.as_sent(frame, range(request.n)) if as_json else frame, log_prob
+
+        async with self._forecasting:
+            call.check_wanted()
+            return await asyncio.to_thread(work)
 
     async def encode(self, call: Call) -> Reply:
         return await self._transform(call, "encode", "latent")
@@ -96,8 +114,12 @@ def _binary_reply(fields: dict[str, Any], kind: bytes, runner: Runner) -> Reply:
     return Reply(write(fields), kind, 200, ((b"x-flowgauge-model", quote(runner.label, ":").encode()),))
 
 
+def frame_of(samples: np.ndarray | pd.DataFrame, runner: Runner) -> pd.DataFrame:
+    return samples if isinstance(samples, pd.DataFrame) else runner.schema.to_frame(samples)
+
+
 def _binary_samples(rows: np.ndarray, log_prob: np.ndarray, kind: bytes, runner: Runner) -> Reply:
-    frame = runner.schema.to_frame(rows)
+    frame = frame_of(rows, runner)
     if kind == ARROW:
         if "log_prob" in frame:
             raise HttpError(

@@ -13,7 +13,7 @@ import flowgauge
 from flowgauge.models.errors import InputError
 from flowgauge.models.schema import Schema
 from flowgauge.service.api import json_bodies
-from flowgauge.service.api.endpoints import Endpoints
+from flowgauge.service.api.endpoints import Endpoints, frame_of
 from flowgauge.service.api.judging import judge
 from flowgauge.service.api.protocol import SampleRequest, ScoreRequest, validate
 from flowgauge.service.api.reading import Reader, submit
@@ -89,12 +89,11 @@ class OpenInference:
         if SAMPLE_COUNT in tensors:
             outputs = await self._sample(call, runner, tensors)
         else:
-            rate = request.parameters.get("false_alarm_rate")
-            rate = validate(ScoreRequest, {"inputs": [], "false_alarm_rate": rate}).false_alarm_rate
+            options = _options(request)
             sent = _whole_rows(runner.schema, tensors)
             if sent is None:
                 sent = await asyncio.to_thread(lambda: pd.DataFrame(_columns(tensors)))
-            verdicts = await judge(call, await submit(runner, sent), rate)
+            verdicts = await judge(call, await submit(runner, sent, options.history_rows), options.false_alarm_rate)
             outputs = {
                 name: np.asarray(v, bool if name == "is_ood" else float) for name, v in verdicts.items()
             }
@@ -114,6 +113,7 @@ class OpenInference:
         self._reader.check_shape([sum(math.prod(tensor.shape) for tensor in request.inputs)])
         if all(tensor.name != SAMPLE_COUNT for tensor in request.inputs):
             count = max((tensor.shape[0] for tensor in request.inputs if tensor.shape), default=1)
+            count = self._reader.count(runner, count, _options(request).history_rows)
             self._reader.admit(call, runner, request, count)
         if len(call.body) <= SMALL_BODY_BYTES:
             return request, read_tensors(request.inputs, binary)
@@ -131,7 +131,10 @@ class OpenInference:
         if context := _columns(tensors):
             rows = zip(*(column.tolist() for column in context.values()), strict=True)
             contexts = [dict(zip(context, row, strict=True)) for row in rows]
-            fields["context"] = contexts[0] if len(contexts) == 1 else contexts
+            if runner.schema.history_rows:
+                fields["history"] = contexts
+            else:
+                fields["context"] = contexts[0] if len(contexts) == 1 else contexts
         as_text = not runner.schema.columns
         rows, log_prob = await self._endpoints.draw(call, runner, validate(SampleRequest, fields), as_text)
         if as_text:
@@ -140,6 +143,11 @@ class OpenInference:
             **await asyncio.to_thread(_as_tensors, "samples", rows, runner),
             "log_prob": log_prob,
         }
+
+
+def _options(request: InferRequest) -> ScoreRequest:
+    given = {name: request.parameters.get(name) for name in ("false_alarm_rate", "history_rows")}
+    return validate(ScoreRequest, {"inputs": []} | {name: v for name, v in given.items() if v is not None})
 
 
 def _whole_rows(schema: Schema, tensors: dict[str, np.ndarray]) -> np.ndarray | list | None:
@@ -180,7 +188,7 @@ def _columns(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 def _as_tensors(name: str, rows: np.ndarray, runner: Runner) -> dict[str, np.ndarray]:
     """One matrix if every column is a number, or else a tensor per column, with "" for missing text."""
-    frame = runner.schema.to_frame(rows)
+    frame = frame_of(rows, runner)
     if all(dtype.kind in "fiub" for dtype in frame.dtypes):
         return {name: frame.to_numpy(np.float64, na_value=np.nan)}
     return {

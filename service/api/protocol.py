@@ -20,6 +20,9 @@ class Request(BaseModel):
 
 
 _Model = Annotated[str | None, Field(description='"name", "name:version" or "name:version@checksum"')]
+_History = Annotated[
+    list[Row] | None, Field(description="For a time series: earlier rows, which get no outputs")
+]
 
 
 class RowsRequest(Request):
@@ -29,6 +32,8 @@ class RowsRequest(Request):
 
 class ScoreRequest(RowsRequest):
     false_alarm_rate: float | None = Field(None, gt=0, lt=1, description="Replaces the model's own rate")
+    history: _History = None
+    history_rows: int = Field(0, ge=0, description="Or: this many of the first inputs are the history")
 
 
 class ExplainRequest(ScoreRequest):
@@ -45,6 +50,7 @@ class SampleRequest(Request):
     seed: int | None = Field(None, ge=0, lt=2**63, description="The same seed draws the same rows")
     temperature: float = Field(1.0, ge=0, le=100, description="Scale of the noise; 1 is the fitted density")
     context: Context | None = Field(None, description="Context columns: one object, or one per row")
+    history: _History = None
     model: _Model = None
 
 

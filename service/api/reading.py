@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl
 import numpy as np
 
 from flowgauge.models.errors import InputError
+from flowgauge.models.schema import NO_HISTORY
 from flowgauge.service.api import binary_bodies, json_bodies
 from flowgauge.service.api.binary_bodies import ARROW, NPY
 from flowgauge.service.api.protocol import (
@@ -26,6 +27,7 @@ from flowgauge.service.settings import Settings
 
 EXPLAIN_COST = 200  # plain rows that one row to explain counts as in the queue
 LAYERS_COST = 16  # and one row to show at every layer
+MAX_FORECAST_ROWS = 10_000  # each waits for the one before, and takes a model call of its own
 
 Shape = TypeVar("Shape", bound=RowsRequest)
 
@@ -56,6 +58,8 @@ class Reader:
             cost *= 1 + min(request.most_unusual, count) * EXPLAIN_COST // max(1, count)
         elif kind is ExplainRequest:
             limit, cost = self._settings.max_explain_rows, cost * EXPLAIN_COST
+        elif kind is SampleRequest and runner.schema.history_rows:
+            limit, cost = min(limit, MAX_FORECAST_ROWS), max(cost, LAYERS_COST)
         elif kind is SampleRequest or kind is TransformRequest:
             copies = LAYERS_COST if kind is TransformRequest and request.layers else 1
             reply_rows = self._settings.max_body_bytes // (8 * copies * runner.schema.width)
@@ -83,15 +87,34 @@ class Reader:
             request = validate(shape, {**options, "inputs": []}, strict=False)
             runner = self.pick(call, request.model)
             sent = await self._parse(runner, body, kind)
-            self.admit(call, runner, request, len(sent))
+            history_rows = getattr(request, "history_rows", 0)
+            self.admit(call, runner, request, self.count(runner, len(sent), history_rows))
             self.check_shape(getattr(sent, "shape", ()))
-            return request, await submit(runner, sent)
+            return request, await submit(runner, sent, history_rows)
         if call.query:
             raise InputError("with a JSON body, options go in the body and not in the URL")
         request = validate(shape, await self.json(call, body))
         runner, inputs = self.pick(call, request.model), request.inputs
-        self.admit(call, runner, request, len(inputs))
-        return request, Submission(runner, inputs, inputs)
+        history, history_rows = getattr(request, "history", None), getattr(request, "history_rows", 0)
+        if not (history or history_rows or runner.schema.history_rows):
+            self.admit(call, runner, request, len(inputs))
+            return request, Submission(runner, inputs, inputs)
+        if history and history_rows:
+            raise InputError("give either 'history' or 'history_rows', not both")
+        if history:
+            inputs, history_rows = history + inputs, len(history)
+        self.admit(call, runner, request, self.count(runner, len(inputs), history_rows))
+        return request, await submit(runner, inputs, history_rows)
+
+    def count(self, runner: Runner, rows: int, history_rows: int) -> int:
+        """How many of a request's rows get outputs."""
+        if history_rows and not runner.schema.history_rows:
+            raise InputError(NO_HISTORY.format(unit=runner.schema.unit))
+        if history_rows > rows:
+            raise InputError(f"history_rows is {history_rows}, but the request has only {rows} rows")
+        if history_rows and rows > (limit := self._settings.max_rows):
+            raise HttpError(413, f"the request has over the limit of {limit} rows, with its history")
+        return rows - history_rows
 
     async def _parse(self, runner: Runner, body: bytes, kind: bytes) -> Any:
         media_types = runner.schema.media_types
@@ -107,9 +130,14 @@ class Reader:
             return await asyncio.to_thread(runner.schema.parse, body, runner.max_rows)
 
 
-async def submit(runner: Runner, sent: Any) -> Submission:
-    """`sent` is a list as JSON gives it, an array or a table."""
+async def submit(runner: Runner, sent: Any, history_rows: int = 0) -> Submission:
+    """`sent` is a list as JSON gives it, an array or a table. Its first `history_rows` get no outputs."""
     schema = runner.schema
+    if schema.history_rows:  # a batch must not convert these together with another caller's
+        history, own = sent[:history_rows], sent[history_rows:]
+        if isinstance(sent, list) and len(sent) * len(schema.names) <= json_bodies.SLICE_VALUES:
+            return Submission(runner, own, schema.with_history(history, own))
+        return Submission(runner, own, await asyncio.to_thread(schema.with_history, history, own))
     if isinstance(sent, list):
         return Submission(runner, sent, sent)
     if not isinstance(sent, np.ndarray):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from flowgauge.models.errors import InputError
+from flowgauge.models.schema import LazyRows
 from flowgauge.service.api.protocol import SampleRequest
 from flowgauge.service.monitoring.metrics import ModelMetrics
 from flowgauge.service.runtime.batcher import Job, Outputs
@@ -104,7 +105,8 @@ def _gather_each(jobs: list[Job], convert: Callable[[Any], np.ndarray]) -> tuple
     errors: Errors = {}
     for job in jobs:
         try:
-            arrays.append(job.payload if type(job.payload) is np.ndarray else convert(job.payload))
+            is_ready = isinstance(job.payload, (np.ndarray, LazyRows))
+            arrays.append(np.asarray(job.payload) if is_ready else convert(job.payload))
         except InputError as error:
             errors[job] = InputError(str(error))  # without the traceback, which would keep the batch alive
     if not arrays:

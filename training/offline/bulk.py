@@ -39,6 +39,8 @@ def score_with_ray(
         raise InputError(f"--out would overwrite the data in {out}")
     # Faults in the model or the rate show here, before a cluster starts.
     model = Model.load(model_folder, device="cpu")
+    if model.schema.history_rows:
+        raise InputError("--ray would cut a time series at the end of each file; score it without --ray")
     if rate is not None:
         model.calibration.check_rate(rate)
     job = _Job(model_folder.resolve(), model.identity, rate, explain)

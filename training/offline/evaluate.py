@@ -23,16 +23,18 @@ class Evaluation:
     knn_scores: np.ndarray | None = None
 
 
-def evaluate_file(model: Model, data: Path, label: str, train: Path | None = None) -> Evaluation:
+def evaluate_file(
+    model: Model, data: Path, label: str, train: Path | None = None, history: Path | None = None
+) -> Evaluation:
     """With `train`, the file of training rows, kNN is measured too."""
-    knn = None
+    knn, cells = None, np.s_[:, : len(model.schema.columns)]  # a row's own cells come before its history
     if train is not None:
         if not model.schema.columns:
             raise InputError(f"--train compares with kNN on a table, not on {model.schema.unit}s")
-        knn = KnnBaseline(model.schema.columns, (rows for _, rows in read_rows(model, train)))
+        knn = KnnBaseline(model.schema.columns, (rows[cells] for _, rows in read_rows(model, train)))
     hint = pipeline(model.schema.kind).label_hint
     label_parts, verdict_parts, knn_parts = [], [], []
-    for frame, rows in read_rows(model, data):
+    for frame, rows in read_rows(model, data, history):
         if hint and label not in frame:
             raise InputError(hint)
         column = match_name(label, list(frame.columns))
@@ -41,7 +43,7 @@ def evaluate_file(model: Model, data: Path, label: str, train: Path | None = Non
         label_parts.append(read_labels(frame[column]))
         verdict_parts.append(model.judge(rows))
         if knn is not None:
-            knn_parts.append(knn.score(rows))
+            knn_parts.append(knn.score(rows[cells]))
     labels = np.concatenate(label_parts)
     _, scores, _, flagged = map(np.concatenate, zip(*verdict_parts, strict=True))
     if labels.all() or not labels.any():

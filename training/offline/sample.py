@@ -8,16 +8,28 @@ import pandas as pd
 
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
+from flowgauge.training.files import read_table, write_csv
 from flowgauge.training.pipeline import pipeline
 
 CELLS_PER_BATCH = 2_000_000
 
 
 def write_samples(
-    model: Model, out: Path, n: int, seed: int | None, temperature: float, context: dict[str, str]
+    model: Model,
+    out: Path,
+    n: int,
+    seed: int | None,
+    temperature: float,
+    context: dict[str, str],
+    history: Path | None = None,
 ) -> None:
-    batches = _draw(model, n, seed, temperature, pd.DataFrame([context]) if context else None)
-    pipeline(model.schema.kind).write_samples(model.schema, out, batches, n)
+    given = pd.DataFrame([context]) if context else None
+    if model.schema.history_rows or history is not None:
+        past = None if history is None else read_table(history)
+        write_csv(out, [model.forecast(n, seed, temperature, given, past)[0]])
+    else:
+        batches = _draw(model, n, seed, temperature, given)
+        pipeline(model.schema.kind).write_samples(model.schema, out, batches, n)
 
 
 def _draw(
