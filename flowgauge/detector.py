@@ -17,6 +17,7 @@ from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
 from flowgauge.models.schema import Reasons
 from flowgauge.training.export import Artifact, export, save
+from flowgauge.training.files import read_table
 from flowgauge.training.job import train
 from flowgauge.training.offline.drift import measure_drift
 from flowgauge.training.offline.score import read_rows
@@ -239,7 +240,12 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         return measure_drift(self._model, [self._rows(X)], false_alarm_rate)
 
     def sample(
-        self, n: int = 1, seed: int | None = None, temperature: float = 1.0, context: Any = None
+        self,
+        n: int = 1,
+        seed: int | None = None,
+        temperature: float = 1.0,
+        context: Any = None,
+        history: Any = None,
     ) -> Any:
         """Draw new rows from the fitted density.
 
@@ -248,11 +254,15 @@ class FlowDetector(OutlierMixin, BaseEstimator):
             seed: The same seed draws the same rows.
             temperature: Scales the noise of the numbers. Below 1, they stay nearer their usual values.
             context: For a model with context columns, their values: one dict, or one row for each sample.
+            history: For a time series, the rows that the drawn ones follow.
 
         Returns:
             A DataFrame if the columns have names or types, and else an array.
         """
         model = self._model
+        if model.schema.history_rows or history is not None:
+            past = read_table(Path(history)) if _is_path(history) else history
+            return model.forecast(n, seed, temperature, context, past)[0]
         return model.schema.to_python(model.draw(n, seed, temperature, context))
 
     def encode(self, X: Any, layers: bool = False) -> Any:

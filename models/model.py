@@ -2,7 +2,7 @@
 
 import threading
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -17,7 +17,10 @@ from flowgauge.models.errors import InputError, ModelError, one_line
 from flowgauge.models.kinds import load_schema
 from flowgauge.models.manifest import Manifest, holds_training_rows
 from flowgauge.models.permissions import ANYBODY, Readers
-from flowgauge.models.schema import Reasons
+from flowgauge.models.schema import LazyRows, Reasons
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 EXAMPLE_ROWS = 32
 # Timed on the two-core machine of docs/performance.md.
@@ -113,6 +116,8 @@ class Model:
         if method != "sample":
             return self.schema.example(count)
         noise = self._normal(count, 0, 1.0)
+        if self.schema.history_rows:  # a row to fill in follows the noise, with its history and its context
+            return np.hstack([noise, self.schema.example(count + 2)[:count]])
         if self.context is None:
             # The flow rounds it to this anyway, and engines then skip two conversions.
             return noise.astype(np.float32)
@@ -157,13 +162,19 @@ class Model:
         """`log_prob` and `score`."""
         if not len(rows):
             return np.empty(0), np.empty(0)
-        log_prob, score = self.engine("evaluate").run(rows)
+        log_prob, score = self._run("evaluate", rows)
         return log_prob, score
+
+    def _run(self, method: str, rows: np.ndarray) -> list[np.ndarray]:
+        run = self.engine(method).run
+        if type(rows) is np.ndarray or not isinstance(rows, LazyRows):
+            return run(rows)
+        return [np.concatenate(parts) for parts in zip(*map(run, rows.batches()), strict=True)]
 
     def log_prob(self, rows: np.ndarray) -> np.ndarray:
         """`log_prob` alone, which spares a model with stored rows the search among them."""
         method = "log_prob" if holds_training_rows(self.manifest) else "evaluate"
-        return self.engine(method).run(rows)[0] if len(rows) else np.empty(0)
+        return self._run(method, rows)[0] if len(rows) else np.empty(0)
 
     def judge(self, rows: np.ndarray, rate: float | None = None) -> Verdicts:
         """The four outputs, at the false-alarm rate `rate` or the model's own."""
@@ -231,6 +242,12 @@ class Model:
             return engine.run(noise)[0]
         return self.sample(self.noise(n, seed, temperature, context))[0]
 
+    def forecast(
+        self, n: int, seed: int | None, temperature: float, context: Any, history: Any
+    ) -> "tuple[pd.DataFrame, np.ndarray]":
+        """One way in which the `n` rows after `history` may go, and each one's `log_prob`."""
+        return self.schema.forecast(self.sample, self.noise(n, seed, temperature, context), history)
+
     def encode(self, rows: np.ndarray) -> list[np.ndarray]:
         """The rows once standardised, then after each layer. The last entry is the latent."""
         return self._path("encode", rows)
@@ -248,6 +265,8 @@ class Model:
         """For each row, the `top` reasons why it is unusual. The schema sees flagged rows score above 0."""
         if top < 1:
             raise InputError("top must be at least 1")
+        if hasattr(self.module, "evidence"):  # the module tells the schema what its score is made of
+            return self.schema.explain(self.engine("evidence").run, rows, top)  # type: ignore[arg-type]
         threshold = self.calibration.threshold(self.calibration.false_alarm_rate)
 
         def above_threshold(tried: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -269,6 +288,7 @@ class Model:
                 method: engine.cpu_rows for method, engine in self._engines.items() if engine.cpu_rows
             },
             "can_sample": self.can_sample,
+            "history_rows": self.schema.history_rows,
             "schema": self.schema.describe(),
             "density": self.manifest["density"],
             "scorer": self.manifest["scorer"],

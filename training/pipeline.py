@@ -68,7 +68,7 @@ class Pipeline(ABC, Generic[Examples, OwnSchema]):
 
     @abstractmethod
     def report_values(self, model: Model) -> dict[str, Any]:
-        """What the training report shows of the model's samples."""
+        """What the training report shows of the model's samples. `own_section` names a template to add."""
 
 
 def pipeline(kind: str) -> Pipeline[Any, Any]:

@@ -63,7 +63,7 @@ def validation_size(fitting_rows: int) -> int:
 
 def split_rows(count: int, rate: float | None, seed: int, cross_fit: bool = False) -> Split:
     """For independent rows."""
-    needed = _check_size(count, rate)
+    needed = check_size(count, rate)
     order = np.random.default_rng(seed).permutation(count)
     reason = "at random"
     if cross_fit or count < CROSS_FIT_BELOW or needed > count // 2:
@@ -80,7 +80,7 @@ def held_out_size(count: int, needed: int) -> int:
 
 def split_groups(groups: np.ndarray, rate: float | None, seed: int) -> Split:
     """For rows that come in independent groups, numbered from 0. No group is on both sides of any split."""
-    needed, count = _check_size(len(groups), rate), int(groups.max()) + 1
+    needed, count = check_size(len(groups), rate), int(groups.max()) + 1
     if count < LEAST_GROUPS:
         raise InputError(f"--group needs at least {LEAST_GROUPS} different values, but there are {count}")
     random = np.random.default_rng(seed)
@@ -97,7 +97,7 @@ def split_groups(groups: np.ndarray, rate: float | None, seed: int) -> Split:
 
 def split_in_time(progress: np.ndarray, rate: float | None, seed: int) -> Split:
     """For rows that resemble those beside them. `progress` runs from 0 to 1 through their time."""
-    needed = _check_size(len(progress), rate)
+    needed = check_size(len(progress), rate)
     order = np.random.default_rng(seed).permutation(len(progress))
     blocks = (progress * max(TIME_BLOCKS, len(progress) // 1000)).astype(np.int64)
 
@@ -124,7 +124,7 @@ def _fold(
     return Split(fitting, held_out, groups=groups)
 
 
-def _check_size(count: int, rate: float | None) -> int:
+def check_size(count: int, rate: float | None) -> int:
     """The calibration rows that the rate needs."""
     if count < LEAST_ROWS:
         raise InputError(f"training needs at least {LEAST_ROWS} rows, but there are n_samples = {count}")

@@ -93,7 +93,9 @@ class OpenInference:
             sent = _whole_rows(runner.schema, tensors)
             if sent is None:
                 sent = await asyncio.to_thread(lambda: pd.DataFrame(_columns(tensors)))
-            verdicts = await judge(call, await submit(runner, sent, options.history_rows), options.false_alarm_rate)
+            verdicts = await judge(
+                call, await submit(runner, sent, options.history_rows), options.false_alarm_rate
+            )
             outputs = {
                 name: np.asarray(v, bool if name == "is_ood" else float) for name, v in verdicts.items()
             }

@@ -22,6 +22,11 @@ def measure_drift(model: Model, batches: Iterable[np.ndarray], rate: float = 0.0
     """
     if not 0 < rate < 1:
         raise InputError(f"the false-alarm rate must lie between 0 and 1, not {rate}")
+    if model.schema.history_rows:
+        raise InputError(
+            "drift takes rows as independent, which those of a time series are not; "
+            "flowgauge score --events lists the stretches that have changed"
+        )
     calibration, columns = model.calibration, model.schema.columns
     histograms = [np.zeros(len(column.counts), dtype=np.int64) for column in columns]
     ranks = np.unique(np.ceil(P_VALUE_CUTS * calibration.size).astype(int))

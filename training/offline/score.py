@@ -29,7 +29,7 @@ def score_file(
     history: Path | None = None,
     events: Events | None = None,
 ) -> Iterator[pd.DataFrame]:
-    """The four outputs. With `explain`, flagged rows also get their reasons. `events` is told of every row."""
+    """The four outputs. With `explain`, flagged rows also get their reasons. `events` sees every row."""
     identifiers = pipeline(model.schema.kind).identifiers
     for frame, rows in read_rows(model, data, history):
         verdicts = model.judge(rows, rate)
