@@ -228,7 +228,9 @@ class TimeField(Field):
         if len(self.columns) == 1:
             return super().show(column, value)
         return (
-            WEEKDAYS[int(value)] if column.kind == "weekday" else str(timedelta(seconds=round(value * 3600)))
+            WEEKDAYS[int(value)]
+            if column.kind == "weekday"
+            else str(timedelta(seconds=round(value * 3600))).zfill(8)
         )
 
 

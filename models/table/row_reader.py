@@ -18,7 +18,7 @@ from flowgauge.models.table.containers import Frame, as_matrix, cells_at, is_unn
 from flowgauge.models.table.fields import Earlier, Field, NumberField, fields_of
 from flowgauge.models.table.names import find_names
 from flowgauge.models.table.reading.evidence import Evidence
-from flowgauge.models.table.reading.nested import Cells, put_together, take_apart
+from flowgauge.models.table.reading.nested import Cells, decode, put_together, take_apart
 from flowgauge.models.table.reading.notation import Settle, as_saved
 
 _PLAIN_NUMBERS = frozenset({float, int, np.float64, type(None)})
@@ -150,7 +150,7 @@ class RowReader:
         columns = []
         for name, (cells, settle) in zip(self.names, self._sources(frame), strict=True):
             chosen = to_arrow(cells).take(indices)
-            columns.append(chosen.to_pylist())
+            columns.append(chosen.to_pylist() if name in whole else list(map(decode, chosen.to_pylist())))
             if name in whole:
                 with suppress(CellError):  # only the whole file could settle it
                     columns[-1] = whole[name].for_json(chosen, settle)

@@ -67,7 +67,8 @@ class TableSchema(Schema):
         for field in self.reader.fields:
             column = field.column.public()
             facts = {key: getattr(column, key) for key in (*_DESCRIBED, "source", "path", "since", "anchor")}
-            columns.append(facts | {"unit": column.notation.unit, "has_time": column.notation.has_time})
+            parts = [part.name for part in field.columns[1:]]
+            columns.append(facts | {"parts": parts, "has_time": column.notation.has_time})
         needed = set(self.names)
         ignored = [name for name in self.source_names if name not in needed]
         return {"kind": self.kind, "named": self.named, "columns": columns, "ignored": ignored}

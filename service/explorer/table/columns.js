@@ -3,10 +3,28 @@
 import { number } from "../shared/dom.js";
 
 const DAY = 86_400_000;
-const A_MONDAY = Date.UTC(2024, 0, 1);
 const WEEKDAYS = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 
 const moment = (milliseconds) => new Date(Math.round(milliseconds / 1000) * 1000).toISOString().slice(0, 19);
+
+/** Milliseconds since 1970, from a timestamp or a time of day. A time with no zone is taken as it stands. */
+function parseTime(cell) {
+  const text = String(cell).replace(/^\d\d:/, "1970-01-01T$&");
+  return /^\d{4}/.test(text) ? Date.parse(/[T ][\d:.]+$/.test(text) ? `${text}Z` : text) : NaN;
+}
+
+/** The page shows a timestamp that follows another as the seconds, or days, between the two. */
+export function gapBetween(column, start, end) {
+  const [from, to] = [start, end].map(parseTime);
+  const gap = column.has_time ? (to - from) / 1000 : Math.floor(to / DAY) - Math.floor(from / DAY);
+  return Number.isNaN(gap) ? end : gap;
+}
+
+export function timeAfter(column, start, gap) {
+  const time = parseTime(start) + gap * (column.has_time ? 1000 : DAY);
+  if (typeof gap !== "number" || Number.isNaN(new Date(time).getTime())) return gap;
+  return moment(time) + (/:\d\d[\d.]*(Z|[+-][\d:]+)$/.test(start) ? "Z" : "");
+}
 
 export function cellOf(column, value) {
   switch (column.kind) {
@@ -17,9 +35,11 @@ export function cellOf(column, value) {
     case "date":
       return moment(value * DAY).replace("T00:00:00", "");
     case "time_of_day":
-      return moment(A_MONDAY + (value / 24) * DAY);
+      return moment((column.anchor + value / 24) * DAY);
     case "weekday":
-      return moment(A_MONDAY + value * DAY).slice(0, 10);
+      return moment((column.anchor + value) * DAY).slice(0, 10);
+    case "long_ago":
+      return moment(column.anchor * DAY);
     default:
       return value;
   }
@@ -35,7 +55,7 @@ export function valueOf(column, cell) {
     const code = column.categories.findIndex((name) => name.toLowerCase() === text);
     return code < 0 ? NaN : code;
   }
-  const days = Date.parse(/:\d\d(\.\d+)?$/.test(cell) ? `${cell}Z` : cell) / DAY;
+  const days = parseTime(text.toUpperCase()) / DAY;
   if (column.kind === "weekday") return (new Date(days * DAY).getUTCDay() + 6) % 7;
   return column.kind === "time_of_day" ? (days - Math.floor(days)) * 24 : days;
 }
@@ -56,7 +76,9 @@ export function label(column, cell) {
   return String(cell);
 }
 
-export const title = (schema, column) => (schema.named ? column.name : `column ${column.name}`);
+export const title = (schema, { name, since, has_time }) =>
+  (schema.named ? name : `column ${name}`) +
+  (since ? ` (${has_time ? "seconds" : "days"} since ${since})` : "");
 
 /** A computed number without the digits that mean nothing in its column. */
 export function tidy(column, value) {

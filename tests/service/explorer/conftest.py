@@ -29,7 +29,10 @@ def server(browser, folder, mixed_model):
     random = np.random.default_rng(0)
     odd = mixed_rows(1000)[["service", "seconds", "fee"]].replace("http", MARKUP)
     odd["when"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.uniform(0, 60, 1000), unit="D")
+    trips = pd.DataFrame({"start": odd["when"], "load": random.normal(size=(1000, 2)).tolist()})
+    trips["end"] = trips.start + pd.to_timedelta(random.integers(300, 900, 1000), unit="s")
     models = [
+        train(folder / "trips", trips),
         train(
             folder / "moons",
             pd.DataFrame(make_moons(2000, noise=0.1, random_state=0)[0], columns=["x", "y"]),

@@ -149,3 +149,15 @@ def test_768_columns(page, server):
     settle(page)
     assert check_verdict(page, server, "wide")["reasons"][0][0]["column"] == "700"
     expect(page.locator("#data-space .flagged")).to_have_text("all flagged")
+
+
+def test_lists_and_the_gap_between_two_timestamps(page, server):
+    visit(page, "trips")
+    page.locator("#up").select_option(label="end (seconds since start)")
+    settle(page)
+    click(page, "latent", 0.5, 0.5)
+    start, *load, seconds = typed_row(page)
+    row = {"start": start, "load": load, "end": str(np.datetime64(start) + int(seconds))}
+    score = server.post("/log_prob", inputs=[row], model="trips")["score"]
+    assert 300 <= seconds <= 900
+    assert float(page.locator("#verdict .score").inner_text()) == pytest.approx(score[0], rel=1e-4)
