@@ -63,8 +63,6 @@ function between(first, last) {
   const failures = statuses.filter(([status, count]) => status !== "200" && count);
   const rows = last.rows_total - first.rows_total;
   const seconds = last.seconds - first.seconds;
-  // The histogram has no status. Taking its slowest requests for the answers never flatters the latency.
-  const latency = (share) => (answers ? quantile(buckets, buckets.at(-1)[1] - (1 - share) * answers) : NaN);
   return {
     answers,
     failures,
@@ -73,13 +71,15 @@ function between(first, last) {
     errors: failures.reduce((sum, [, count]) => sum + count, 0),
     rate: answers / seconds,
     flagged: (last.ood_rows_total - first.ood_rows_total) / rows,
-    median: latency(0.5),
-    slow: latency(0.99),
+    median: quantile(buckets, 0.5),
+    slow: quantile(buckets, 0.99),
   };
 }
 
 /** Interpolated within a bucket, as Prometheus does. */
-function quantile(buckets, rank) {
+function quantile(buckets, share) {
+  const rank = share * buckets.at(-1)?.[1];
+  if (!rank) return NaN;
   const at = buckets.findIndex(([, count]) => count >= rank);
   const [[low, below], [high, count]] = [buckets[at - 1] ?? [0, 0], buckets[at]];
   return high === Infinity ? low : low + ((high - low) * (rank - below)) / (count - below);
@@ -90,14 +90,14 @@ function show([rate, errors, latency, flagged], readings, promised) {
   const steps = readings.slice(1).map((reading, at) => between(readings[at], reading));
   const history = (field) =>
     steps.map((step, at) => [readings.at(-1).seconds - readings[at + 1].seconds, step[field]]);
-  const milliseconds = (seconds) => (all.answers ? `${number(1000 * seconds, 2)} ms` : "–");
+  const milliseconds = (seconds) => (seconds ? `${number(1000 * seconds, 2)} ms` : "–");
   const period = `in the last ${Math.round(all.seconds)} s`;
   const causes = all.failures.map(([status, count]) => `${count.toLocaleString("en")} with status ${status}`);
   const rows = `${all.rows ? `of ${counted(all.rows, "row")}; ` : ""}${percent(promised)} promised`;
   fill(rate, `${number(all.rate, 3)}/s`, `${all.answers.toLocaleString("en")} ${period}`, history("rate"));
   fill(errors, all.errors.toLocaleString("en"), causes.join(", ") || period, history("errors"));
   errors.classList.toggle("alarming", all.errors > 0);
-  const slowest = all.answers ? `99% under ${milliseconds(all.slow)}` : "";
+  const slowest = all.slow ? `99% under ${milliseconds(all.slow)}` : "";
   fill(latency, milliseconds(all.median), slowest, history("median"));
   fill(flagged, all.rows ? percent(all.flagged) : "–", rows, history("flagged"), promised);
 }

@@ -32,7 +32,7 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "requests": Family("counter", "Requests answered, by HTTP status"),
-    "request_duration_seconds": Family("histogram", "From a request's headers to its reply", SECONDS),
+    "request_duration_seconds": Family("histogram", "From headers to an answer or a timeout", SECONDS),
     "rows": Family("counter", "Rows scored"),
     "ood_rows": Family("counter", "Rows flagged at the model's own false-alarm rate"),
     "sampled_rows": Family("counter", "Rows drawn"),
@@ -91,7 +91,8 @@ class RequestMetrics:
     def record(self, model: str, endpoint: str, status: int, seconds: float) -> None:
         count, duration = self._series.get((model, endpoint, status)) or self.declare(model, endpoint, status)
         count[0] += 1
-        duration.observe(seconds)
+        if status == 200 or status == 504:  # refusals are quick, and would flatter the latency
+            duration.observe(seconds)
 
 
 class BatchMetrics:

@@ -24,17 +24,17 @@ def test_the_strip_counts_real_traffic_only_and_refusals_as_errors(page, server)
     expect(page.locator("#latency b")).to_contain_text(" ms")
 
 
-def test_quick_refusals_do_not_lower_the_latency(page):
-    def metrics(refused, answered):
+def test_the_latency_is_interpolated_within_its_bucket(page):
+    def metrics(answered):
         labels = 'endpoint="log_prob",model="one"'
-        lines = [f'requests_total{{{labels},status="{s}"}} {n}' for s, n in ((400, refused), (200, answered))]
-        counts = {0.001: refused, 0.1: refused, 0.2: refused + answered, "+Inf": refused + answered}
+        lines = [f'requests_total{{{labels},status="200"}} {answered}']
+        counts = {0.1: 0, 0.2: answered, "+Inf": answered}
         lines += [f'request_duration_seconds_bucket{{{labels},le="{le}"}} {n}' for le, n in counts.items()]
         return "".join(f"flowgauge_{line}\n" for line in lines)
 
-    counts = [0, 0]
+    counts = [0]
     page.route("**/metrics", lambda route: route.fulfill(body=metrics(*counts)))
     visit(page, "one")
     expect(page.locator("#error-rate b")).to_have_text("0")
-    counts[:] = 90, 10
+    counts[0] = 10
     expect(page.locator("#latency b")).to_have_text("150 ms")

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flowgauge.service.monitoring.metrics import P_VALUES, Histogram
+from flowgauge.service.monitoring.metrics import P_VALUES, Exporter, Histogram, RequestMetrics
 from flowgauge.service.monitoring.shared_metrics import SharedMetrics
 
 
@@ -42,12 +42,23 @@ def test_counts_equal_what_concurrent_clients_saw(server, rows):
     p_values = [p for reply in replies for p in reply["p_value"]]
     assert total(change, "requests_total", model="numeric", endpoint="log_prob", status="200") == 180
     assert total(change, "requests_total", status="400") == 30
-    assert total(change, "request_duration_seconds_count") == total(change, "requests_total") == 210
+    assert total(change, "requests_total") == 210
+    assert total(change, "request_duration_seconds_count") == 180
     assert total(change, "rows_total") == total(change, "batch_rows_sum") == len(p_values)
     assert total(change, "ood_rows_total") == sum(sum(reply["is_ood"]) for reply in replies)
     assert total(change, "p_value_bucket", le="0.1") == sum(p <= 0.1 for p in p_values)
     assert total(change, "p_value_sum") == pytest.approx(sum(p_values))
     assert server.metric("flowgauge_queued_rows") == 0
+
+
+def test_only_answers_and_timeouts_are_timed(tmp_path):
+    shared = SharedMetrics(tmp_path)
+    metrics = RequestMetrics(shared)
+    for status in (200, 400, 401, 413, 499, 500, 503, 504):
+        metrics.record("m", "log_prob", status, seconds=status)
+    assert 'flowgauge_request_duration_seconds_sum{endpoint="log_prob",model="m"} 704.0' in (
+        Exporter(tmp_path).render().decode()
+    )
 
 
 def test_missing_and_unseen_values_are_counted_by_column(server, mixed, records):
