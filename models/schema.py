@@ -136,6 +136,10 @@ class Schema(ABC):
         """For each of `columns`, its gaps and its unseen values. None where there can be neither."""
         return None
 
+    def current_cells(self, rows: np.ndarray) -> np.ndarray | None:
+        """Each row's own value in each of `columns`, without whatever else it carries, such as its past."""
+        return rows if rows.shape[1:] == (len(self.columns),) else None
+
     def takes_as_it_is(self, array: object) -> bool:
         """Whether engines can read it with no conversion, and the scores would show an infinity in it."""
         return False
