@@ -75,6 +75,19 @@ services:
       - prometheus:/prometheus
     restart: unless-stopped
 
+  alertmanager:
+    <<: *confined
+    build: deploy/alertmanager
+    pull_policy: build
+    command:
+      - --config.file=/etc/alertmanager/alertmanager.yml
+      - --storage.path=/alertmanager
+      - --cluster.listen-address=  # it has no peers
+    ports: ["127.0.0.1:${ALERTMANAGER_PORT:-9093}:9093"]
+    volumes:
+      - alertmanager:/alertmanager
+    restart: unless-stopped
+
   grafana:
     <<: *confined
     build: deploy/grafana
@@ -102,4 +115,5 @@ volumes:
   api-key:
   grafana-password:
   prometheus:
+  alertmanager:
   grafana:

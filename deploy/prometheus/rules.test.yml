@@ -65,6 +65,31 @@ tests:
               summary: The p-values of shifted have moved by 25%
               runbook: docs/operations.md#flowgaugedrift
 
+  - name: the column alert names the column that has left its own expected share
+    interval: 1m
+    input_series:
+      - {series: 'flowgauge_rows_total{model="m"}', values: 0+1000x60}
+      - {series: 'flowgauge_training_rows{model="m"}', values: 2000x60}
+      # 2%, then 9% from minute 30.
+      - {series: 'flowgauge_tail_values_total{model="m",column="pressure"}', values: 0+20x29 600+90x30}
+      - {series: 'flowgauge_expected_tail_ratio{model="m",column="pressure"}', values: 0.02x60}
+      - {series: 'flowgauge_tail_values_total{model="m",column="flow"}', values: 0+30x60}
+      - {series: 'flowgauge_expected_tail_ratio{model="m",column="flow"}', values: 0.02x60}
+      # 9% for ever, which a range drawn from 50 rows may well give.
+      - {series: 'flowgauge_rows_total{model="small"}', values: 0+1000x60}
+      - {series: 'flowgauge_training_rows{model="small"}', values: 50x60}
+      - {series: 'flowgauge_tail_values_total{model="small",column="flow"}', values: 0+90x60}
+      - {series: 'flowgauge_expected_tail_ratio{model="small",column="flow"}', values: 0.04x60}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: FlowgaugeColumnDrift}
+      - eval_time: 50m
+        alertname: FlowgaugeColumnDrift
+        exp_alerts:
+          - exp_labels: {model: m, column: pressure, severity: warning}
+            exp_annotations:
+              summary: Column pressure of m is outside its usual range in 9% of rows
+              runbook: docs/operations.md#flowgaugecolumndrift
+
   - name: a restart is not an outage
     interval: 1m
     input_series:
@@ -106,6 +131,25 @@ tests:
             exp_annotations:
               summary: 10% of requests to busy fail
               runbook: docs/operations.md#flowgaugeerrors
+
+  - name: lasting refusals alert; a single one, unknown paths and clients that left do not
+    interval: 1m
+    input_series:
+      - {series: 'flowgauge_requests_total{model="busy",endpoint="log_prob",status="200"}', values: 0+80x30}
+      - {series: 'flowgauge_requests_total{model="busy",endpoint="log_prob",status="499"}', values: 0+10x30}
+      - {series: 'flowgauge_requests_total{model="busy",endpoint="other",status="404"}', values: 0+50x30}
+      - {series: 'flowgauge_requests_total{model="busy",endpoint="log_prob",status="400"}', values: 0x14 0+10x15}
+      - {series: 'flowgauge_requests_total{model="quiet",endpoint="log_prob",status="200"}', values: 0+1x30}
+      - {series: 'flowgauge_requests_total{model="quiet",endpoint="log_prob",status="400"}', values: 0x4 1x25}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: FlowgaugeRefusals}
+      - eval_time: 28m
+        alertname: FlowgaugeRefusals
+        exp_alerts:
+          - exp_labels: {model: busy, severity: critical}
+            exp_annotations:
+              summary: 10% of requests to busy are refused
+              runbook: docs/operations.md#flowgaugerefusals
 
   - name: slow scoring alerts; slow explanations do not
     interval: 1m

@@ -44,6 +44,25 @@ groups:
             1
           )
 
+      - record: column:flowgauge_tail_ratio:15m
+        expr: |
+          sum by (model, column) (increase(flowgauge_tail_values_total[15m]))
+          / on (model) group_left () (sum by (model) (increase(flowgauge_rows_total[15m])) > 0)
+
+      # As the OOD limit, with the column's expected share and the training rows that its range came from.
+      - record: column:flowgauge_tail_ratio_limit:15m
+        expr: |
+          sin(clamp_max(
+            asin(sqrt(clamp_max(
+              1.5 * max by (model, column) (max_over_time(flowgauge_expected_tail_ratio[15m])), 1
+            )))
+            + on (model) group_left () 2 * sqrt(
+              1.5 / (sum by (model) (increase(flowgauge_rows_total[15m])) > 0)
+              + 1 / min by (model) (min_over_time(flowgauge_training_rows[15m]))
+            ),
+            pi() / 2
+          )) ^ 2
+
       - alert: FlowgaugeOodRateHigh
         expr: model:flowgauge_ood_ratio:15m > model:flowgauge_ood_ratio_limit:15m
         for: 5m
@@ -63,6 +82,16 @@ groups:
         annotations:
           summary: "The p-values of {{ $labels.model }} have moved by {{ $value | humanizePercentage }}"
           runbook: docs/operations.md#flowgaugedrift
+
+      - alert: FlowgaugeColumnDrift
+        expr: column:flowgauge_tail_ratio:15m > column:flowgauge_tail_ratio_limit:15m
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Column {{ $labels.column }} of {{ $labels.model }} is outside its usual range
+            in {{ $value | humanizePercentage }} of rows
+          runbook: docs/operations.md#flowgaugecolumndrift
 
   # A single bad request leaves its window before `for` has passed, so it alerts nobody.
   - name: flowgauge-service
@@ -84,6 +113,17 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of requests to {{ $labels.model }} fail"
           runbook: docs/operations.md#flowgaugeerrors
+
+      # 499 is a client that left. Unknown paths and made-up rows count under "other".
+      - alert: FlowgaugeRefusals
+        expr: |
+          sum by (model) (rate(flowgauge_requests_total{endpoint!="other",status=~"4..",status!="499"}[5m]))
+          / sum by (model) (rate(flowgauge_requests_total{endpoint!="other"}[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests to {{ $labels.model }} are refused"
+          runbook: docs/operations.md#flowgaugerefusals
 
       - alert: FlowgaugeSlow
         expr: |

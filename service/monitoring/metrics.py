@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.utils import floatToGoString
 
 from flowgauge.service.monitoring.shared_metrics import SharedMetrics, read_shared_metrics
+from flowgauge.service.monitoring.shown_columns import ShownColumns
+from flowgauge.service.monitoring.tails import Tails
 
 if TYPE_CHECKING:
     from flowgauge.models.calibration import Verdicts
@@ -39,6 +42,7 @@ FAMILIES = {
     "p_value": Family("histogram", "P-values of the rows scored", P_VALUES),
     "missing_values": Family("counter", "Missing cells in the rows scored"),
     "unseen_values": Family("counter", "Categories not seen in training, in the rows scored"),
+    "tail_values": Family("counter", "Values outside the column's central 98% in training"),
     "batch_rows": Family("histogram", "Rows per model call", ROWS),
     "queue_wait_seconds": Family("histogram", "Time spent waiting for a model call", SECONDS),
     "model_duration_seconds": Family("histogram", "Time per model call, conversion included", SECONDS),
@@ -48,6 +52,8 @@ FAMILIES = {
     "calibration_rows": Family("gauge", "Rows behind the p-values", combine=max),
     "expected_ood_ratio": Family("gauge", "Share of normal rows that the model flags", combine=max),
     "expected_p_value_ratio": Family("gauge", "Share of normal rows with a p-value up to le", combine=max),
+    "expected_tail_ratio": Family("gauge", "Share of normal rows in the column's tails", combine=max),
+    "training_rows": Family("gauge", "Rows behind the columns' ranges", combine=max),
     "queued_rows": Family("gauge", "Rows admitted and not yet answered"),
     "workers": Family("gauge", "Workers that are serving"),
     "resident_memory_bytes": Family("gauge", "Resident memory of all workers"),
@@ -112,9 +118,12 @@ class ModelMetrics:
         self._shared, self._model, self._labels = shared, model, {"model": model.name}
         self._rows, self._flagged, self._sampled = map(self._cell, ("rows", "ood_rows", "sampled_rows"))
         self._p_values = Histogram(shared, "p_value", self._labels)
+        self._tails = Tails(model.schema.columns)
         columns = [{**self._labels, "column": column.name} for column in model.schema.columns]
-        self._missing = np.asarray(shared.cells("missing_values", columns))
-        self._unseen = np.asarray(shared.cells("unseen_values", columns))
+        self._missing, self._unseen, self._in_tails, self._expected_in_tails = (
+            np.asarray(shared.cells(name, columns))
+            for name in ("missing_values", "unseen_values", "tail_values", "expected_tail_ratio")
+        )
 
     def _cell(self, name: str) -> "memoryview[float]":
         return self._shared.cells(name, [self._labels])
@@ -125,6 +134,8 @@ class ModelMetrics:
         self._cell("model_version")[0] = self._model.version
         self._cell("calibration_rows")[0] = calibration.size
         self._cell("expected_ood_ratio")[0] = calibration.false_alarm_rate
+        self._cell("training_rows")[0] = self._tails.training_rows
+        self._expected_in_tails[:] = self._tails.expected
         # A normal row is as likely to rank at any calibration score as above them all. Ties bend the shape.
         p_values = calibration.p_values(np.append(calibration.scores, np.inf))
         bounds = (*P_VALUES, np.inf)
@@ -132,9 +143,15 @@ class ModelMetrics:
         shares = np.asarray(self._shared.cells("expected_p_value_ratio", buckets))
         shares[:] = [np.mean(p_values <= bound) for bound in bounds]
 
+    def retire(self) -> None:
+        """Clear the gauges that a next version with other columns would not overwrite."""
+        self._expected_in_tails[:] = 0
+
     def count_scored(self, rows: np.ndarray, verdicts: "Verdicts") -> None:
         flagged = int(np.count_nonzero(verdicts.is_ood))
-        novelties = self._model.schema.count_novelties(rows)
+        schema = self._model.schema
+        novelties, cells = schema.count_novelties(rows), schema.current_cells(rows)
+        in_tails = None if cells is None else self._tails.count(cells)
         with self._lock:
             self._rows[0] += len(rows)
             self._flagged[0] += flagged
@@ -142,6 +159,8 @@ class ModelMetrics:
             if novelties is not None:
                 self._missing += novelties[0]
                 self._unseen += novelties[1]
+            if in_tails is not None:
+                self._in_tails += in_tails
 
     def count_sampled(self, count: int) -> None:
         with self._lock:
@@ -153,9 +172,12 @@ class Exporter:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._shown: dict[tuple[str, str], ShownColumns] = defaultdict(ShownColumns)
+        self._lock = threading.Lock()
 
     def render(self) -> bytes:
-        return generate_latest(self)
+        with self._lock:
+            return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
         series: dict[str, dict[tuple, list]] = defaultdict(lambda: defaultdict(list))
@@ -165,11 +187,25 @@ class Exporter:
             for name, labels, cells in entries:
                 if memory or FAMILIES[name].kind != "gauge":  # a dead worker keeps its counts, not its gauges
                     series[name][tuple(labels.items())].append(cells if len(cells) > 1 else cells[0])
+        for name in ("missing_values", "unseen_values", "tail_values"):
+            series[name] = self._bounded(name, series[name])
+        expected = series["expected_tail_ratio"]
+        series["expected_tail_ratio"] = {
+            key: expected[key] for key in series["tail_values"] if key in expected
+        }
         for name, family in FAMILIES.items():
             metric = Metric(f"flowgauge_{name}", family.help, family.kind)
             for pairs, values in series[name].items():
                 _add_samples(metric, family, dict(pairs), family.combine(values))
             yield metric
+
+    def _bounded(self, name: str, counts: dict[tuple, list]) -> dict[tuple, list]:
+        """A counter's series by model and column, less those that a wide table has no room for."""
+        totals: dict[str, dict[str, float]] = defaultdict(dict)
+        for ((_, model), (_, column)), values in counts.items():
+            totals[model][column] = sum(values)
+        shown = {model: self._shown[name, model].choose(own, monotonic()) for model, own in totals.items()}
+        return {key: values for key, values in counts.items() if key[1][1] in shown[key[0][1]]}
 
 
 def _add_samples(metric: Metric, family: Family, labels: dict[str, str], value: Any) -> None:

@@ -134,6 +134,8 @@ class Registry:
             self._failing(name)[0] = slot.is_failing
 
     def _swap_in(self, name: str, model: "Model") -> None:
+        if name in self.runners:
+            self.runners[name].metrics.retire()
         self.runners[name] = Runner(model, self._settings, self._shared, self._flagged_log)
         self.runners[name].metrics.announce()
 

@@ -4,7 +4,10 @@ import numpy as np
 import yaml
 from scipy.stats import betabinom
 
+from flowgauge.models.table.column import Column
 from flowgauge.service.monitoring.metrics import P_VALUES
+from flowgauge.service.monitoring.tails import Tails
+from flowgauge.training.table.columns import learn_column
 from tests.deploy.files import DEPLOY, ROOT, program, read_yaml, run
 
 LIVE_ROWS = (1, 3, 10, 30, 100, 1000, 10_000, 100_000)
@@ -59,6 +62,23 @@ def test_the_ood_limit_covers_all_but_one_normal_window_in_10_000(tmp_path):
             series("calibration_rows", n, n, model=model),
         ]
     names = "model:flowgauge_ood_ratio:15m", "model:flowgauge_ood_ratio_limit:15m"
+    assert_within_limit(inputs, len(cases), *names, tmp_path)
+
+
+def test_the_column_limit_covers_all_but_one_normal_window_in_10_000(tmp_path):
+    cases, inputs = [(m, n) for m in LIVE_ROWS for n in CALIBRATION_ROWS], []
+    for model, (m, n) in enumerate(cases):
+        column, _ = learn_column(Column("x"), np.random.default_rng(0).normal(size=n))
+        (expected,) = Tails([column]).expected
+        parts = 2 * round(0.01 * (n - 1)) + 2  # of the n + 1 into which the training values cut the line
+        outside = np.searchsorted(betabinom.pmf(np.arange(m + 1), m, parts, n + 1 - parts).cumsum(), 1 - 1e-4)
+        inputs += [
+            series("rows_total", 0, m, model=model),
+            series("tail_values_total", 0, outside, model=model, column="x"),
+            series("expected_tail_ratio", expected, expected, model=model, column="x"),
+            series("training_rows", n, n, model=model),
+        ]
+    names = "column:flowgauge_tail_ratio:15m", "column:flowgauge_tail_ratio_limit:15m"
     assert_within_limit(inputs, len(cases), *names, tmp_path)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from flowgauge.models import store
 from flowgauge.service.settings import PREFIX, Settings
-from tests.deploy.files import DEPLOY, ROOT, compose_services, instructions, read_yaml, run
+from tests.deploy.files import DEPLOY, ROOT, compose_services, instructions, program, read_yaml, run
 from tests.tables import mixed_rows
 
 GPU = "docker-compose.gpu.yml"
@@ -26,7 +26,7 @@ def source_of(service, path):
 @pytest.mark.parametrize("overrides", [(), (GPU,)])
 def test_the_stack_is_pinned_confined_and_on_loopback(overrides):
     services = compose_services(*overrides)
-    assert set(services) == {"secrets", "train", "service", "prometheus", "grafana"}
+    assert set(services) == {"secrets", "train", "service", "prometheus", "alertmanager", "grafana"}
     for service in services.values():
         kind, base_image = instructions(service["build"]["context"])[0]
         assert kind == "FROM" and base_image.split(":")[1].count(".") == 2
@@ -42,7 +42,7 @@ def test_no_container_depends_on_the_checkouts_modes():
     services = compose_services(TRAIN_DATA="/srv/rows.csv")
     mounts = [mount for service in services.values() for mount in service["volumes"]]
     assert [mount["source"] for mount in mounts if mount["type"] == "bind"] == ["/srv/rows.csv"]
-    for name, user in {"prometheus": 65534, "grafana": 472}.items():
+    for name, user in {"prometheus": 65534, "alertmanager": 65534, "grafana": 472}.items():
         copies = [value for kind, value in instructions(services[name]["build"]["context"]) if kind == "COPY"]
         assert copies and all(value.startswith(f"--chown={user}:") for value in copies)
 
@@ -71,6 +71,14 @@ def test_the_containers_find_their_files_and_each_other():
     assert source["url"] == f"http://prometheus:{prometheus['ports'][0]['target']}"
     assert source_of(grafana, provider["options"]["path"]) == DEPLOY / "grafana/dashboards"
     assert source_of(grafana, grafana["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]).is_file()
+
+
+def test_prometheus_finds_alertmanager_and_that_its_file():
+    alertmanager = compose_services()["alertmanager"]
+    (entry,) = read_yaml("prometheus/prometheus.yml")["alerting"]["alertmanagers"]
+    assert entry["static_configs"] == [{"targets": [f"alertmanager:{alertmanager['ports'][0]['target']}"]}]
+    flags = dict(flag.split("=") for flag in alertmanager["command"])
+    run(program("amtool"), "check-config", source_of(alertmanager, flags["--config.file"]))
 
 
 @pytest.mark.parametrize("path", ["./normal.csv", "../my data.parquet", "/srv/rows.csv.gz"])
