@@ -42,7 +42,9 @@ def to_arrow(values: Any) -> pa.Array:
     """A list, a pandas column or an Arrow column as one array. Values of mixed types become text."""
     if not isinstance(values, list | pa.Array | pa.ChunkedArray):
         try:
-            values = pa.array(values) if values.dtype != object else values.to_numpy(na_value=None).tolist()
+            if str(values.dtype) == "object":
+                raise TypeError  # Arrow would move times of several zones to one, and take true for 1
+            values = pa.array(values, from_pandas=True)
         except (pa.ArrowException, TypeError):
             values = values.to_numpy(object, na_value=None).tolist()
         if isinstance(getattr(values, "type", None), pa.ExtensionType):  # periods and intervals

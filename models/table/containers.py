@@ -7,7 +7,6 @@ import pandas as pd
 import pyarrow as pa
 
 from flowgauge.models.errors import InputError
-from flowgauge.models.table.cells import to_arrow
 
 Frame = pd.DataFrame | pa.Table
 
@@ -33,15 +32,16 @@ def are_records(data: Any) -> bool:
 
 
 def labels_of(frame: Frame) -> list[Any]:
-    return frame.column_names if isinstance(frame, pa.Table) else list(frame.columns)
+    return frame.column_names if isinstance(frame, pa.Table) else frame.columns.tolist()
 
 
-def is_unnamed(frame: Frame) -> bool:
-    return labels_of(frame) == list(range(frame.shape[1]))
+def are_positions(labels: list[Any]) -> bool:
+    return labels == list(range(len(labels)))
 
 
-def cells_at(frame: Frame, position: int) -> pa.Array:
-    return to_arrow(frame.column(position) if isinstance(frame, pa.Table) else frame.iloc[:, position])
+def columns_of(frame: Frame) -> list[Any]:
+    """Each column in the form that `to_arrow` takes."""
+    return frame.columns if isinstance(frame, pa.Table) else [series.array for _, series in frame.items()]
 
 
 def as_matrix(frame: Frame, positions: list[int]) -> np.ndarray | None:
@@ -49,7 +49,9 @@ def as_matrix(frame: Frame, positions: list[int]) -> np.ndarray | None:
     if isinstance(frame, pa.Table):
         is_plain = set(frame.schema.types) in ({pa.float32()}, {pa.float64()})
         return np.array([frame.column(position).to_numpy() for position in positions]).T if is_plain else None
-    chosen = frame if positions == list(range(frame.shape[1])) else frame.iloc[:, positions]
+    chosen = (
+        frame if are_positions(positions) and len(positions) == frame.shape[1] else frame.iloc[:, positions]
+    )
     kinds = set(chosen.dtypes)
     is_plain = all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds)
     return (

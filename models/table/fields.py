@@ -36,7 +36,7 @@ Earlier = dict[str, Any]  # what the timestamps before it in the row have left f
 
 
 class Field(ABC):
-    """`indices` are the places of its `columns` in the model's rows. The first column has its name."""
+    """Its `columns` lie side by side in the model's rows, at `indices`. The first has its name."""
 
     def __init__(self, columns: list[Column], indices: list[int]) -> None:
         self.columns, self.indices = columns, indices
@@ -169,8 +169,10 @@ class TimeField(Field):
         moments = self._read_iso(cells) if isinstance(cells, list) else None
         earlier[self.name] = moments = moments or read_moments(to_arrow(cells), self.notation, settle)
         if self.column.since:
-            return [time_between(earlier[self.column.since], moments, self.notation.has_time)]
-        return [date_feature(column, moments.days) for column in self.columns]
+            parts = [time_between(earlier[self.column.since], moments, self.notation.has_time)]
+        else:
+            parts = [date_feature(column, moments.days) for column in self.columns]
+        return [[part] for part in parts] if type(parts[0]) is float else parts
 
     def _read_iso(self, cells: list[Any]) -> Moments | None:
         """The fast path for JSON, where calls to Arrow would cost more than the few rows do."""
@@ -185,7 +187,7 @@ class TimeField(Field):
                 offsets.append(math.nan if shift is None else shift / _MINUTE)
         except (TypeError, ValueError, OverflowError):
             return None
-        return Moments(np.array(days), np.array(offsets))
+        return Moments(days[0], offsets[0]) if len(days) == 1 else Moments(np.array(days), np.array(offsets))
 
     @cached_property
     def _zone(self) -> Any:
@@ -239,21 +241,26 @@ def _with_gaps(cells: np.ndarray, gaps: np.ndarray) -> list[Any]:
 
 
 def date_feature(column: Column, days: Any) -> Any:
-    """What one column sees of moments."""
+    """What one column sees of moments, which are an array or a single float."""
     if column.kind == "time_of_day":
-        return np.rint(days * SECONDS_A_DAY) % SECONDS_A_DAY / 3600
+        return _rounded(days * SECONDS_A_DAY) % SECONDS_A_DAY / 3600
     if column.kind == "weekday":
-        return np.floor(days - FIRST_MONDAY) % 7
-    return np.heaviside(column.earliest - days, 0) if column.kind == "long_ago" else days
+        return (days - FIRST_MONDAY) // 1 % 7
+    return (days < column.earliest) + 0 * days if column.kind == "long_ago" else days
 
 
-def time_between(start: Moments, end: Moments, in_seconds: bool) -> np.ndarray:
+def time_between(start: Moments, end: Moments, in_seconds: bool) -> Any:
     """In seconds, or else in calendar days."""
     if not in_seconds:
-        return np.floor(end.days) - np.floor(start.days)
+        return end.days // 1 - start.days // 1
     clock_change = (end.offsets - start.offsets) / MINUTES_A_DAY
-    clock_change[np.isnan(clock_change)] = 0
-    return np.rint((end.days - start.days - clock_change) * (SECONDS_A_DAY * 1000)) / 1000
+    if type(clock_change) is not float or math.isnan(clock_change):  # unknown without both offsets
+        clock_change = 0.0 if type(clock_change) is float else np.nan_to_num(clock_change)
+    return _rounded((end.days - start.days - clock_change) * (SECONDS_A_DAY * 1000)) / 1000
+
+
+def _rounded(numbers: Any) -> Any:
+    return float(round(numbers)) if type(numbers) is float else np.rint(numbers)
 
 
 def fields_of(columns: list[Column]) -> list[Field]:

@@ -14,7 +14,7 @@ import pandas as pd
 from flowgauge.models.errors import InputError
 from flowgauge.models.table.cells import CellError, to_arrow
 from flowgauge.models.table.column import Column
-from flowgauge.models.table.containers import Frame, as_matrix, cells_at, is_unnamed, labels_of
+from flowgauge.models.table.containers import Frame, are_positions, as_matrix, columns_of, labels_of
 from flowgauge.models.table.fields import Earlier, Field, NumberField, fields_of
 from flowgauge.models.table.names import find_names
 from flowgauge.models.table.reading.evidence import Evidence
@@ -65,13 +65,20 @@ class RowReader:
         opened: dict[Any, Any] = {}
         try:
             for field in self.converted:
-                own = self._descend(field, cells[field.indices[0] :: width], opened)
-                parts = [own] if type(field) is NumberField else field.read(own, as_saved, earlier)
-                for index, part in zip(field.indices, parts, strict=True):
+                index = field.indices[0]
+                own = (
+                    self._descend(field, cells[index::width], opened)
+                    if field.column.path
+                    else cells[index::width]
+                )
+                for part in [own] if type(field) is NumberField else field.read(own, as_saved, earlier):
                     cells[index::width] = part
-            with suppress(OverflowError):
-                if _PLAIN_NUMBERS.issuperset(map(type, cells)):
+                    index += 1
+            if _PLAIN_NUMBERS.issuperset(map(type, cells)):
+                try:
                     return self.finite(np.array(cells, dtype=np.float64).reshape(-1, width), place)
+                except OverflowError:
+                    pass
             for field in self.fields:
                 own = cells[field.indices[0] :: width]
                 if isinstance(field, NumberField):
@@ -158,12 +165,14 @@ class RowReader:
 
     def _sources(self, frame: Frame, evidence: Evidence | None = None) -> list[tuple[Cells, Settle]]:
         """For each of `names`, its cells and what settles their doubts."""
+        columns = columns_of(frame)
         if self._first_nested and self._first_nested in (labels := labels_of(frame)):
             return [
-                (cells, as_saved) for cells in self._nest(labels, lambda at: cells_at(frame, at).to_pylist())
+                (cells, as_saved)
+                for cells in self._nest(labels, lambda at: to_arrow(columns[at]).to_pylist())
             ]
         evidence = evidence or Evidence(lambda: [frame])
-        return [(cells_at(frame, at), evidence.for_column(at)) for at in self._find(frame)]
+        return [(to_arrow(columns[at]), evidence.for_column(at)) for at in self._find(frame)]
 
     def _nest(self, labels: Sequence[Any], get: Callable[[int], list[Any]]) -> list[list[Any]]:
         """Records and lists may also come flattened, under names such as `load.cpu`."""
@@ -182,7 +191,7 @@ class RowReader:
 
     def _find(self, frame: Frame) -> list[int]:
         labels = labels_of(frame)
-        if is_unnamed(frame) or not (self.named or set(self.names) <= set(labels)):
+        if are_positions(labels) or not (self.named or set(self.names) <= set(labels)):
             return self._by_position(len(labels), "each row")
         return self._by_label(tuple(labels))
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from python_calamine import CalamineError
 
 from flowgauge.models.errors import InputError
-from flowgauge.models.table.containers import cells_at
+from flowgauge.models.table.cells import to_arrow
 from flowgauge.models.table.reading.delimited import filled_rows, read_delimited
 from flowgauge.models.table.reading.frames import to_frames
 from flowgauge.models.table.reading.text import Source, notify
@@ -38,7 +38,7 @@ def read_table(path: Path) -> pd.DataFrame:
     """The whole file, less a delimited file's empty rows. The index is as `read_batches` gives it."""
     frame = pd.concat(read_batches(path))
     if frame.attrs["separator"] and frame.shape[1] > 1:
-        filled = filled_rows(cells_at(frame, position) for position in range(frame.shape[1]))
+        filled = filled_rows(to_arrow(cells) for _, cells in frame.items())
         if not filled.all():
             notify(f"{path} has empty rows between its data rows; they are skipped.")
             return frame[filled]

@@ -25,7 +25,7 @@ from flowgauge.models.table.cells import (
     to_arrow,
 )
 from flowgauge.models.table.column import Column, field_name
-from flowgauge.models.table.containers import cells_at, is_unnamed
+from flowgauge.models.table.containers import are_positions, columns_of
 from flowgauge.models.table.fields import fields_of
 from flowgauge.models.table.names import find_names
 from flowgauge.models.table.reading.evidence import Evidence
@@ -71,18 +71,16 @@ def interpret(frame: pd.DataFrame, options: Options) -> Table:
     columns: list[Column] = []
     values: list[np.ndarray] = []
     earlier: dict[str, Any] = {}
-    for position, (name, dtype) in enumerate(zip(names, frame.dtypes, strict=True)):
+    for position, (name, raw) in enumerate(zip(names, columns_of(frame), strict=True)):
         if name in ignored:
             continue
-        if dtype.kind == "c":
+        if raw.dtype.kind == "c":
             raise InputError(f"Complex data not supported: column {name!r} holds complex numbers")
-        kind = types.get(name) or ("category" if isinstance(dtype, pd.CategoricalDtype) else None)
+        kind = types.get(name) or ("category" if isinstance(raw.dtype, pd.CategoricalDtype) else None)
         settle, field = evidence.for_column(position), name
         try:
             for path, cells in (
-                _leaves(cells_at(frame, position), [])
-                if kind in (None, "number")
-                else [([], cells_at(frame, position))]
+                _leaves(to_arrow(raw), []) if kind in (None, "number") else [([], to_arrow(raw))]
             ):
                 field = field_name(name, path)
                 column = Column(field, source=name, path=path, context=name in context)
@@ -100,7 +98,7 @@ def interpret(frame: pd.DataFrame, options: Options) -> Table:
         reasons = "".join(f"; {name!r} is ignored ({reason})" for name, reason in list(ignored.items())[:3])
         raise InputError(f"no column is left to model{reasons}; --type COLUMN=number keeps one")
     _check_names([column.name for column in columns])
-    schema = TableSchema(columns, names, not is_unnamed(frame))
+    schema = TableSchema(columns, names, not are_positions(list(frame.columns)))
     return Table(schema, schema.reader.finite(np.stack(values, axis=1), place), ignored)
 
 
@@ -115,7 +113,7 @@ def _leaves(cells: pa.Array, path: list[Key]) -> Iterator[tuple[list[Key], pa.Ar
     """The columns within records, and within lists that have one length and do not hold words."""
     head = []
     if len(path) < MAX_DEPTH and (is_text(cells) or pa.types.is_nested(cells.type)):
-        head = [decode(cell) for cell in cells.drop_null()[:20].to_pylist() if as_text(cell)]
+        head = [decode(cell) for cell in cells.drop_null()[:10].to_pylist() if as_text(cell)]
     lengths = {len(cell) if isinstance(cell, list) and str not in map(type, cell) else 0 for cell in head}
     parts = {}
     if set(map(type, head)) == {dict}:
@@ -200,7 +198,7 @@ def _are_compact_dates(name: str, numbers: pa.Array) -> bool:
 
 def _are_codes(cells: pa.Array) -> bool:
     """Whether the cells are digits alone, some with a leading zero, like postcodes."""
-    if not is_text(cells) or count(pc.match_substring_regex(cells[:_HEAD].cast(pa.string()), r"\.\d*[1-9]")):
+    if not is_text(cells) or re.search(r"\.\d*[1-9]", str(cells[:20].to_pylist())):
         return False
     text = cells.cast(pa.string())
     return bool(count(pc.match_substring_regex(text.filter(pc.starts_with(text, "0")), r"^0\d+$")))

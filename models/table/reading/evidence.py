@@ -6,12 +6,12 @@ from functools import cache, cached_property, partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowgauge.models.table.cells import count, filled_text, is_text
-from flowgauge.models.table.containers import Frame, cells_at
+from flowgauge.models.table.cells import count, filled_text, is_text, to_arrow
+from flowgauge.models.table.containers import Frame, columns_of
 from flowgauge.models.table.reading.notation import Prove, Settle
 from flowgauge.models.table.reading.numbers import decimal_marks
 
-HEAD_CELLS = 20_000  # of the whole table, searched for a decimal mark
+HEAD_ROWS, HEAD_COLUMNS = 200, 200  # the corner of the table that is searched for a decimal mark
 
 
 class Evidence:
@@ -34,7 +34,11 @@ class Evidence:
         return self.decimal_mark or (None if hinted else saved)
 
     def _search_column(self, position: int, prove: Prove) -> set[str]:
-        columns = (cells_at(frame, position) for frame in self._read_batches() if position < frame.shape[1])
+        columns = (
+            to_arrow(columns_of(frame)[position])
+            for frame in self._read_batches()
+            if position < frame.shape[1]
+        )
         return next(filter(None, (prove(filled_text(cells)) for cells in columns if is_text(cells))), set())
 
     @cached_property
@@ -48,8 +52,7 @@ class Evidence:
     @cached_property
     def decimal_mark(self) -> str:
         """The mark that the table's first rows prove, if they prove just one."""
-        width = self._first_batch.shape[1]
-        head = self._first_batch[: max(10, HEAD_CELLS // width)]
-        columns = [cells.cast(pa.string()) for at in range(width) if is_text(cells := cells_at(head, at))]
+        head = (to_arrow(cells[:HEAD_ROWS]) for cells in columns_of(self._first_batch)[:HEAD_COLUMNS])
+        columns = [cells.cast(pa.string()) for cells in head if is_text(cells)]
         marks = decimal_marks(filled_text(pa.concat_arrays(columns))) if columns else set()
         return marks.pop() if len(marks) == 1 else ""

@@ -61,7 +61,9 @@ def _skip_titles(head: list[list[str]]) -> int:
 
 def _compare(first: list[str], below: list[list[str]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """By column: whether the first row holds a number or a time, or a word, and whether most others do."""
-    text = filled_text(pa.array([cell for row in (first, *below[:50]) for cell in row]))
+    text = filled_text(
+        pa.array([cell for row in (first, *below[: min(50, 5 + 10_000 // len(first))]) for cell in row])
+    )
     bare, units = split_units(text)
     is_amount = pc.and_(is_number(bare), pc.invert(pc.match_substring_regex(units.fill_null(""), r"\pL")))
     fits = pc.or_(pc.or_(is_amount, is_date(text)), pc.match_substring_regex(text, CLOCK)).fill_null(False)

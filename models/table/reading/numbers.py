@@ -1,5 +1,7 @@
 """Numbers as people write them: 1234.5, 1,234.5, 1.234,5, 1 234,5, (12), 12-, $12.50 and 3.2ms."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +15,7 @@ _WITH_UNIT = (
     rf"(?P<digits>[-+(]?[.,]?\d(?:[\d.,{_SPACES}]*\d)?(?:[eE][+-]?\d+)?)[{_SPACES}]?"
     r"(?P<after>[\pL\p{Sc}%‰°℃][\pL\p{Sc}/²³.]{0,7})?(?P<end>[-)]?)$"
 )
+_PROVES_POINT = re.compile(r"^[+-]?(0|\d{4,})?\.|\.(\d{0,2}|\d{4,})$|[eE]")
 _EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
@@ -59,6 +62,8 @@ def read_numbers(cells: pa.Array, notation: Notation = UNKNOWN, settle: Settle =
 def plain_numbers(cells: pa.Array) -> pa.Array | None:
     """The fast path: float64 if every cell is a number as programs write it and can mean nothing else."""
     stored, types = cells.type, pa.types
+    if types.is_float64(stored):
+        return cells
     if types.is_duration(stored):
         return pc.divide(cells.cast(pa.duration("us"), safe=False).cast(pa.int64()), 1e6)
     if types.is_decimal(stored):
@@ -68,23 +73,21 @@ def plain_numbers(cells: pa.Array) -> pa.Array | None:
         numbers = cells.cast(pa.float64(), safe=False)
     except pa.ArrowException:
         return None
-    if not is_text(cells):
+    if not is_text(cells) or any(map(_PROVES_POINT.search, filter(None, cells[:8].to_pylist()))):
         return numbers
-    for part in (cells[:256].cast(pa.string()), cells.cast(pa.string())):
-        has_point = count(pc.match_substring(part, "."))
-        if has_point and count(
-            pc.match_substring_regex(part, r"^[+-]?(0|\d{4,})?\.|\.(\d{0,2}|\d{4,})$|[eE]")
-        ):
-            return numbers
-    return None if has_point else numbers
+    text = cells.cast(pa.string())
+    is_open = count(pc.match_substring(text, ".")) and not count(
+        pc.match_substring_regex(text, _PROVES_POINT.pattern)
+    )
+    return None if is_open else numbers
 
 
 def split_units(text: pa.Array) -> tuple[pa.Array, pa.Array]:
     """Each cell without its unit and with a plain sign, and the unit. It is "" or null if there is none."""
     text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
     units = pa.nulls(len(text), pa.string())
-    if count(pc.match_substring_regex(text, rf"[^-+()\d.,{_SPACES}]")):
-        sign, before, digits, after, end = pc.extract_regex(text, _WITH_UNIT).flatten()
+    if count(has_more := pc.match_substring_regex(text, rf"[^-+()\d.,{_SPACES}]")):
+        sign, before, digits, after, end = pc.extract_regex(keep(text, has_more), _WITH_UNIT).flatten()
         text = pc.coalesce(pc.binary_join_element_wise(sign, digits, end, ""), text)
         units = pc.binary_join_element_wise(before, after, "")
     if count(pc.or_(pc.ends_with(text, ")"), pc.ends_with(text, "-"))):

@@ -3,7 +3,7 @@
 import re
 import warnings
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,8 +31,8 @@ _MAX_SPELLINGS = 8
 
 
 class Moments(NamedTuple):
-    days: np.ndarray  # since 1970, on the local clock; NaN for a gap
-    offsets: np.ndarray  # of that clock, in minutes east of UTC; NaN if unknown
+    days: Any  # since 1970, on the local clock; NaN for a gap
+    offsets: Any  # of that clock, in minutes east of UTC; NaN if unknown
 
 
 def read_moments(cells: pa.Array, notation: Notation = UNKNOWN, settle: Settle = as_proven) -> Moments:
