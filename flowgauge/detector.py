@@ -16,6 +16,7 @@ from flowgauge.models import store
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
 from flowgauge.models.schema import Reasons
+from flowgauge.training.config import read_config
 from flowgauge.training.export import Artifact, export, save
 from flowgauge.training.files import read_table
 from flowgauge.training.job import train
@@ -54,6 +55,8 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         window: How many earlier rows a row of a time series is judged by.
         backbone: For images, the pretrained network, as a Hugging Face name or a folder.
         image_size: For images, the side of the square that the backbone sees.
+        candidate: `save` adds the version without making it current.
+        config: A TOML file of options. It gives the parameters that are left at their defaults.
         device: "auto", "cpu", "cuda" or "cuda:N".
         verbose: Show progress bars on a terminal.
 
@@ -90,6 +93,8 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         window: int | None = None,
         backbone: str | None = None,
         image_size: int | None = None,
+        candidate: bool = False,
+        config: PathLike | None = None,
         device: str = "auto",
         verbose: bool = False,
     ) -> None:
@@ -113,6 +118,8 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         self.window = window
         self.backbone = backbone
         self.image_size = image_size
+        self.candidate = candidate
+        self.config = config
         self.device = device
         self.verbose = verbose
 
@@ -130,12 +137,13 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         return self._adopt(model, None)
 
     def _options(self) -> Options:
-        rate, seed = self.false_alarm_rate, self.random_state
+        rate, seed, config = self.false_alarm_rate, self.random_state, self._config()
+        seed = config.get("seed") if seed is None else seed
         if isinstance(rate, str) and rate != "auto":
             raise InputError(f'false_alarm_rate must be "auto" or a number between 0 and 1, not {rate!r}')
         if seed is None:
             seed = 0 if distributed.world_size() > 1 else int(np.random.default_rng().integers(2**31))
-        return Options(
+        given: dict[str, Any] = dict(  # noqa: C408
             kind=self.kind,
             arch=self.arch,
             layers=self.layers,
@@ -159,6 +167,13 @@ class FlowDetector(OutlierMixin, BaseEstimator):
             device=self.device,
             progress=self.verbose,
         )
+        for name in given.keys() & config.keys() - {"seed"}:
+            if not given[name] or given[name] == getattr(Options(), name):
+                given[name] = config[name]
+        return Options(**given)
+
+    def _config(self) -> dict[str, Any]:
+        return {} if self.config is None else read_config(Path(self.config))
 
     def _adopt(self, model: Model, artifact: Artifact | None) -> Self:
         self.model_, self._artifact = model, artifact
@@ -291,7 +306,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
             else result
         )
 
-    def save(self, path: PathLike) -> Path:
+    def save(self, path: PathLike, candidate: bool = False) -> Path:
         """Add this model to the folder as its newest version, and return the folder."""
         model = self._model
         rate = model.calibration.false_alarm_rate
@@ -301,7 +316,8 @@ class FlowDetector(OutlierMixin, BaseEstimator):
                 "calibration; fit with the false_alarm_rate that you want, or give that rate when scoring"
             )
         if distributed.rank() == 0:
-            version = save(model, self._artifact or export(model), Path(path))
+            candidate = candidate or self.candidate or self._config().get("candidate", False)
+            version = save(model, self._artifact or export(model), Path(path), candidate)
             if objection := store.objection(Path(path), version):
                 warnings.warn(f"saved as a candidate, because {objection}", stacklevel=2)
         return Path(path)
@@ -315,8 +331,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
 
 def load(path: PathLike, version: int | None = None, device: str = "auto") -> FlowDetector:
     """A saved model, by default the folder's current version. Loading runs its code: trust its source."""
-    folder = Path(path)
-    version = store.current_version(folder) if version is None else version
+    folder, version = store.choose(Path(path), version)
     manifest, files = store.read(folder, version)
     model = Model.from_files(folder, version, manifest, files, device)
     detector = FlowDetector(false_alarm_rate=model.calibration.false_alarm_rate, device=device)

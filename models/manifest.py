@@ -37,6 +37,13 @@ class ForwardTest(TypedDict):
     rate: NotRequired[float]  # the rate that was asked for, or the least that the earlier rows allowed
 
 
+class FittedRows(TypedDict):
+    """Lets a later calibration pass over the rows that the model has seen."""
+
+    fingerprints: str  # sorted 32-bit numbers, in base64
+    chance: float  # that a new row equals one of them
+
+
 class TrainingEntry(TypedDict):
     rows: int
     parameters: dict[str, Any]  # of `FlowDetector`
@@ -46,6 +53,23 @@ class TrainingEntry(TypedDict):
     left_out: NotRequired[dict[str, int]]  # how many rows were left out, by the reason
     split: NotRequired[str]  # how the rows were split, and why
     forward_test: NotRequired[ForwardTest]
+    data_checksum: NotRequired[str | None]  # if the data was a file or a folder
+    fitted_rows: NotRequired[FittedRows | None]
+
+
+class ReferenceEntry(TypedDict):
+    """A column's values in the recent rows, as `Column` holds those of the training rows."""
+
+    edges: list[float]
+    counts: list[int]
+
+
+class RecalibrationEntry(TypedDict):
+    weights_of: int  # the version that was recalibrated
+    trained: str  # when the weights were
+    data_checksum: str | None
+    left_out: dict[str, int]
+    columns: list[ReferenceEntry]
 
 
 class EmbeddingEntry(TypedDict):
@@ -65,6 +89,9 @@ class Manifest(TypedDict):
     # Only a model with an encoder has these.
     backbone: NotRequired[dict[str, Any]]
     embedding: NotRequired[EmbeddingEntry]
+
+    # Only a version made by `flowgauge calibrate` has this.
+    recalibration: NotRequired[RecalibrationEntry]
 
     # Saving adds these.
     format_version: NotRequired[int]

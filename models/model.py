@@ -1,6 +1,7 @@
 """A trained model, ready to answer: the one object behind the Python API, the CLI and the service."""
 
 import threading
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,8 @@ from flowgauge.models.schema import LazyRows, Reasons
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from flowgauge.models.table.column import Column
 
 EXAMPLE_ROWS = 32
 # Timed on the two-core machine of docs/performance.md.
@@ -81,7 +84,7 @@ class Model:
         cls, folder: Path, version: int | None = None, device: str = "auto", threads: int | None = None
     ) -> "Model":
         """Loading runs the code in flow.pt: load only models that you trust."""
-        version = store.current_version(folder) if version is None else version
+        folder, version = store.choose(folder, version)
         return cls.from_files(folder, version, *store.read(folder, version), device, threads)
 
     @classmethod
@@ -103,6 +106,17 @@ class Model:
         graphs = {method: files.get(graph_file(method)) for method in ("evaluate", "sample")}
         readers = Readers.of(store.version_path(folder, version))
         return cls(module, manifest, graphs, device, threads, folder.resolve().name, version, readers)
+
+    def with_manifest(self, manifest: Manifest) -> "Model":
+        """The same weights under another calibration."""
+        return Model(self.module, manifest, self._graphs, str(self.device), self._threads, self.name)
+
+    def usual_columns(self) -> "list[Column]":
+        """The columns with the values to expect: those in training, or those in the last recalibration."""
+        if "recalibration" not in self.manifest:
+            return list(self.schema.columns)
+        pairs = zip(self.schema.columns, self.manifest["recalibration"]["columns"], strict=True)
+        return [replace(column, **recent) for column, recent in pairs]
 
     def __reduce__(self) -> tuple[Any, ...]:
         module = torchscript.dump(self.module) if torchscript.is_script(self.module) else self.module

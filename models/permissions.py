@@ -19,6 +19,12 @@ class Readers(NamedTuple):
         others = all(status.st_mode & stat.S_IROTH for status in found)
         return cls(others, groups.pop() if len(groups) == 1 else None)
 
+    def and_also(self, other: "Readers") -> "Readers":
+        """Those who are among both."""
+        if self.others or other.others:
+            return other if self.others else self
+        return Readers(False, self.group if self.group == other.group else None)
+
     def restrict(self, path: Path) -> None:
         """Shut everybody else out of `path`."""
         if not self.others:

@@ -34,7 +34,7 @@ _IMAGE_VARIABLES = {"FLOWGAUGE_HOST": "0.0.0.0", "BENTOML_DO_NOT_TRACK": "true",
 
 def bundle(model: Path) -> str:
     """Build the bento in BentoML's store, and return its tag."""
-    version = store.current_version(model)
+    model, version = store.choose(model)
     manifest = store.verify(model, version)
     name = model.resolve().name
 

@@ -24,14 +24,24 @@ class Artifact(NamedTuple):
     files: dict[str, bytes]
 
 
-def save(model: Model, artifact: Artifact, folder: Path) -> int:
+def check_destination(folder: Path) -> None:
+    """MODEL:N would otherwise become a folder of that name, and hide the version."""
+    model, number = store.locate(folder)
+    if number is not None and (store.current_if_any(model) or store.candidate_version(model)):
+        raise ModelError(f"{folder} names a version, which never changes; save to {model}")
+
+
+def save(
+    model: Model, artifact: Artifact, folder: Path, candidate: bool = False, weights_of: int | None = None
+) -> int:
     """Add the model's artifact to the folder with a report, and return the new version's number."""
 
     def report(number: int) -> bytes:
         label = f"{folder.resolve().name}:{number}"
         return training_report(model, label, artifact.manifest["created"]).encode()
 
-    return store.add_version(folder, *artifact, report, model.readers)
+    check_destination(folder)
+    return store.add_version(folder, *artifact, report, model.readers, candidate, weights_of)
 
 
 def export(model: Model) -> Artifact:

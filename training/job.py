@@ -9,10 +9,11 @@ from typing import Any
 from flowgauge.models.errors import ModelError
 from flowgauge.models.model import Model
 from flowgauge.models.permissions import Readers
-from flowgauge.training.export import export, save
+from flowgauge.training.export import check_destination, export, save
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
 from flowgauge.training.pipeline import pipeline_for
+from flowgauge.training.provenance import data_checksum
 
 CHECKPOINTS = ".checkpoints"
 
@@ -24,11 +25,13 @@ def train(data: Any, options: Options) -> Model:
     model = pipeline.train(examples, pipeline.split(examples, options), options)
     if isinstance(data, Path):
         model.readers = Readers.of(data)
+        model.manifest["training"]["data_checksum"] = data_checksum(data)
     return model
 
 
 def run_job(data: Path, folder: Path, options: Options) -> int | None:
     """The new version's number. Under `torchrun` only the first process saves; the others get None."""
+    check_destination(folder)
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))  # noqa: PTH110
     if not nearest.is_dir():
         raise ModelError(f"{nearest} is a file, but a model needs a folder")
@@ -37,7 +40,7 @@ def run_job(data: Path, folder: Path, options: Options) -> int | None:
     model = train(data, replace(options, checkpoints=folder / CHECKPOINTS))
     if distributed.rank() > 0:
         return None
-    version = save(model, export(model), folder)
+    version = save(model, export(model), folder, options.candidate)
     with suppress(OSError):  # absent, or in use by another job
         (folder / CHECKPOINTS).rmdir()
     return version

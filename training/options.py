@@ -46,6 +46,7 @@ class Options:
     image_size: int | None = None
     seed: int = 0
     device: str = "auto"
+    candidate: bool = False
     progress: bool = False
     checkpoints: Path | None = None
 

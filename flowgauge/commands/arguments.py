@@ -7,11 +7,12 @@ from typer import Argument, Option
 
 from flowgauge.models.errors import InputError
 
-Folder = Annotated[Path, Argument(metavar="MODEL", help="A model folder.")]
+Folder = Annotated[Path, Argument(metavar="MODEL", help="A model folder, or MODEL:N for its version N.")]
 Data = Annotated[Path, Argument(help="CSV, Parquet, .xlsx, JSON Lines or .npy; or a folder of images.")]
 Out = Annotated[Path, Option(help="The CSV file to write; for sampled images, a folder.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Candidate = Annotated[bool, Option("--candidate", help="Add the version without making it current.")]
 STANDARD_OUTPUT = Path("/dev/stdout")
 
 

@@ -21,6 +21,9 @@ def score(
     out: Out = STANDARD_OUTPUT,
     explain: Annotated[bool, Option("--explain", help="Add three reasons to each flagged row.")] = False,
     false_alarm_rate: Annotated[float | None, Option(help="In place of the model's own.")] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COL", help="Copy a column of the data to the results.")
+    ] = None,
     history: History = None,
     events: Annotated[
         Path | None, Option(metavar="FILE", help="For a time series: also list the runs of flagged rows.")
@@ -40,7 +43,7 @@ def score(
             raise InputError("--ray scores on CPU cores; leave out --device")
         if history or events:
             raise InputError("--ray scores files apart from one another; leave out --history and --events")
-        score_with_ray(folder, data, out, false_alarm_rate, explain)
+        score_with_ray(folder, data, out, false_alarm_rate, explain, keep or ())
         return
     _spare("--out", out, data, history)
     _spare("--events", events, data, history)
@@ -48,7 +51,7 @@ def score(
         raise InputError("--events and --out must name different files")
     model = Model.load(folder, device=device)
     found = None if events is None else pipeline(model.schema.kind).events(model)
-    write_csv(out, score_file(model, data, false_alarm_rate, explain, history, found))
+    write_csv(out, score_file(model, data, false_alarm_rate, explain, history, found, keep or ()))
     if events is not None and found is not None:
         write_csv(events, [found.to_frame()])
 

@@ -3,14 +3,33 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Context, Option, Typer
 
-from flowgauge.commands.arguments import Data, Device, pairs
+from flowgauge.commands.arguments import Candidate, Data, Device, pairs
 from flowgauge.models.families import NAMES
 from flowgauge.models.kinds import KINDS
 from flowgauge.training.options import TYPES, Options
 
 app = Typer()
+
+
+def _take_defaults(context: Context, config: Path | None) -> None:
+    if config is not None:
+        from flowgauge.training.config import read_config
+
+        values = read_config(config)
+        context.default_map = values | {"types": list(map("=".join, values.get("types", {}).items()))}
+
+
+Config = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE.toml",
+        help="These options in a file; flags win.",
+        is_eager=True,
+        callback=_take_defaults,
+    ),
+]
 
 
 @app.command()
@@ -40,6 +59,8 @@ def train(
     false_alarm_rate: Annotated[float | None, Option(help="By default 0.01, or what few rows allow.")] = None,
     backbone: Annotated[str | None, Option(help="For images: a Hugging Face name or a folder.")] = None,
     image_size: Annotated[int | None, Option(help="For images: the side that the backbone sees.")] = None,
+    candidate: Candidate = False,
+    config: Config = None,
     seed: int = 0,
     device: Device = "auto",
 ) -> None:
@@ -64,6 +85,7 @@ def train(
         window=window,
         backbone=backbone,
         image_size=image_size,
+        candidate=candidate,
         seed=seed,
         device=device,
         progress=True,

@@ -1,11 +1,13 @@
 """Commands that look after a model folder."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
-from flowgauge.commands.arguments import Folder, Json
+from flowgauge.commands.arguments import Candidate, Data, Device, Folder, Json
+from flowgauge.models.errors import InputError
 
 app = Typer()
 
@@ -29,6 +31,42 @@ def info(model: Folder, as_json: Json = False) -> None:
 
 
 @app.command()
+def calibrate(
+    model: Folder,
+    data: Data,
+    candidate: Candidate = False,
+    false_alarm_rate: Annotated[float | None, Option(help="In place of the model's own.")] = None,
+    as_json: Json = False,
+    device: Device = "auto",
+) -> None:
+    """Add a version with the same weights, and a threshold from recent normal rows."""
+    from flowgauge import display
+    from flowgauge.models import store
+    from flowgauge.training.offline.calibrate import calibrate
+
+    result = calibrate(model, data, candidate, false_alarm_rate, device)
+    print(json.dumps(result) if as_json else display.calibration_text(store.locate(model)[0], result))
+
+
+@app.command()
+def compare(
+    first: Annotated[Path, Argument(metavar="MODEL:A", help="A version, or a folder for its current one.")],
+    second: Annotated[Path, Argument(metavar="MODEL:B", help="Another, of the same folder or not.")],
+    data: Data,
+    label: Annotated[str | None, Option(metavar="COL", help="1 for an anomaly, 0 for a normal row.")] = None,
+    as_json: Json = False,
+    device: Device = "auto",
+) -> None:
+    """Show what two versions flag in the same rows, and why they disagree."""
+    from flowgauge import display
+    from flowgauge.models.model import Model
+    from flowgauge.training.offline.compare import compare
+
+    result = compare(Model.load(first, device=device), Model.load(second, device=device), data, label)
+    print(json.dumps(result) if as_json else display.comparison_text(result))
+
+
+@app.command()
 def promote(
     model: Folder,
     force: Annotated[bool, Option("--force", help="Even if it cannot answer today's requests.")] = False,
@@ -42,11 +80,12 @@ def promote(
 
 @app.command()
 def rollback(
-    folder: Folder, to: Annotated[int | None, Option(metavar="N", help="The version to go to.")] = None
+    model: Folder, to: Annotated[int | None, Option(metavar="N", help="The version to go to.")] = None
 ) -> None:
     """Go back to the version that was current before. A running service follows."""
     from flowgauge.models import store
 
+    folder, to = store.locate(model, to)
     print(f"{folder} is now at version {store.rollback(folder, to)}")
 
 
@@ -55,6 +94,8 @@ def prune(folder: Folder, keep: Annotated[int, Option(metavar="N", help="Keep th
     """Delete old versions, but never the current one, the candidate or the one that a rollback goes to."""
     from flowgauge.models import store
 
+    if store.locate(folder)[1] is not None:
+        raise InputError(f"prune takes a whole model folder, but {folder} names one version")
     deleted, kept = (
         ", ".join(map(str, found)) for found in (store.prune(folder, keep), store.versions(folder))
     )

@@ -42,14 +42,18 @@ def add_version(
     report: Callable[[int], bytes] | None = None,
     readers: Readers = ANYBODY,
     candidate: bool = False,
+    weights_of: int | None = None,
 ) -> int:
     """Write a new version and make it current. `report` makes the report, given the version's number.
 
     It becomes the candidate instead if that is asked for, or if it could not answer today's requests.
+    `weights_of` is the version that the `files` were read from, if only the calibration is new.
     """
     checksums = {name: checksum(content) for name, content in files.items()}
     manifest = {**manifest, "format_version": FORMAT_VERSION, "checksums": checksums}
     manifest["manifest_checksum"] = manifest_checksum(manifest)
+    originals = {name: version_path(folder, weights_of) / name for name in files} if weights_of else {}
+    action = history.CALIBRATE if weights_of else history.TRAIN
     files = files | {MANIFEST: json.dumps(manifest, indent=1).encode()}
     with _changing(folder, f"could not write a model to {folder}", create=True):
         changes = read_history(folder)
@@ -58,8 +62,9 @@ def add_version(
         version = max(used) + 1
         if candidate := candidate or bool(_differences_from_current(folder, manifest)):
             _keep_from_becoming_current(folder, changes, version)
-        _write_version(folder, version, files | ({REPORT: report(version)} if report else {}), readers)
-        _switch(folder, changes, Change.now(version, history.CANDIDATE if candidate else history.TRAIN))
+        files |= {REPORT: report(version)} if report else {}
+        _write_version(folder, version, files, readers, originals)
+        _switch(folder, changes, Change.now(version, history.CANDIDATE if candidate else action))
     return version
 
 
@@ -170,19 +175,36 @@ def _keep_from_becoming_current(folder: Path, changes: list[Change], version: in
             durable.replace(folder / CANDIDATE, f"{version}\n".encode())
 
 
-def _write_version(folder: Path, version: int, files: dict[str, bytes], readers: Readers) -> None:
+def _write_version(
+    folder: Path, version: int, files: dict[str, bytes], readers: Readers, originals: dict[str, Path]
+) -> None:
     staging = folder / ".staging"
     shutil.rmtree(staging, ignore_errors=True)
     try:
         staging.mkdir()
         readers.restrict(staging)
         for name, content in files.items():
-            durable.write(staging / name, content)
-            readers.restrict(staging / name)
+            if name not in originals or not _link(originals[name], staging / name, readers):
+                durable.write(staging / name, content)
+                readers.restrict(staging / name)
         durable.sync_folder(staging)
         staging.rename(version_path(folder, version))
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def _link(original: Path, path: Path, readers: Readers) -> bool:
+    """Share a file on disk, if the file system can and a copy would have the same owner and permissions."""
+    path.touch()
+    readers.restrict(path)
+    wanted = path.stat()
+    path.unlink()
+    with suppress(OSError):
+        found = original.stat()
+        if (found.st_mode, found.st_uid, found.st_gid) == (wanted.st_mode, wanted.st_uid, wanted.st_gid):
+            path.hardlink_to(original)
+            return True
+    return False
 
 
 def _switch(folder: Path, earlier: list[Change], change: Change) -> None:

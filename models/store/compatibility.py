@@ -6,14 +6,14 @@ from flowgauge.models.kinds import load_schema
 from flowgauge.models.manifest import Manifest
 from flowgauge.models.schema import Schema
 from flowgauge.models.table.cells import fold
-from flowgauge.models.table.column import DATE_KINDS
+from flowgauge.models.table.column import DATE_KINDS, Column
 
 NAMES_SHOWN = 5
 
 
 def differences(current: Manifest, new: Manifest) -> list[str]:
     """Each way in which `new` would refuse or misread a request that was written for `current`."""
-    found = []
+    found: list[str] = []
     if current["schema"] != new["schema"]:
         before, after = load_schema(current["schema"]), load_schema(new["schema"])
         if before.kind != after.kind:
@@ -33,10 +33,22 @@ def _column_differences(before: Schema, after: Schema) -> Iterator[str]:
         yield f"it needs {_listed(more)}, which requests need not hold"
     elif not _reads_by_position(before, after):
         yield "it expects the cells of a row without names in other positions"
-    types_before = _types(before)
-    for name, now in _types(after).items():
-        if types_before.get(name, now) != now:
-            yield f"it reads {name!r} as a {now}, not a {types_before[name]}"
+    earlier = {fold(column.field): column for column in before.columns}
+    for name, column in {column.field: column for column in after.columns}.items():
+        if fold(name) in earlier:
+            yield from _reading_differences(name, earlier[fold(name)], column)
+
+
+def _reading_differences(name: str, before: Column, after: Column) -> Iterator[str]:
+    was, now = before.notation, after.notation
+    if _type_of(before) != _type_of(after):
+        yield f"it reads {name!r} as a {_type_of(after)}, not a {_type_of(before)}"
+    elif was.unit not in ("", now.unit):
+        yield f"it does not read {name!r} with the unit {was.unit!r}"
+    elif was.decimal_mark == "," != now.decimal_mark:
+        yield f"it does not read {name!r} with a decimal comma"
+    elif was.date_order not in ("", now.date_order):
+        yield f"it does not read {name!r} with the {was.date_order} first"
 
 
 def _reads_by_position(before: Schema, after: Schema) -> bool:
@@ -53,10 +65,8 @@ def _reads_by_position(before: Schema, after: Schema) -> bool:
     return True
 
 
-def _types(schema: Schema) -> dict[str, str]:
-    return {
-        fold(column.name): "date" if column.kind in DATE_KINDS else column.kind for column in schema.columns
-    }
+def _type_of(column: Column) -> str:
+    return "timestamp" if column.since or column.kind in DATE_KINDS else column.kind
 
 
 def _context_of(schema: Schema) -> list[str]:

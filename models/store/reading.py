@@ -26,11 +26,20 @@ class Identity(NamedTuple):
     checksum: str
 
 
-def locate(model: Path) -> tuple[Path, int | None]:
-    """The folder, and the version if `model` has the form FOLDER:N and is no folder's own name."""
-    if (match := re.fullmatch(r"(.+):([0-9]{1,9})", str(model))) and not os.path.exists(model):  # noqa: PTH110
-        return Path(match[1]), int(match[2])
-    return model, None
+def locate(model: Path, version: int | None = None) -> tuple[Path, int | None]:
+    """The folder and the version. `model` may name both as FOLDER:N, unless that is a folder's own name."""
+    match = re.fullmatch(r"(.+):([0-9]{1,9})", str(model))
+    if not match or os.path.exists(model):  # noqa: PTH110
+        return model, version
+    if version not in (None, int(match[2])):
+        raise ModelError(f"{model} names one version, but version {version} was asked for too")
+    return Path(match[1]), int(match[2])
+
+
+def choose(model: Path, version: int | None = None) -> tuple[Path, int]:
+    """As `locate`, with the current version if none is named."""
+    folder, version = locate(model, version)
+    return folder, current_version(folder) if version is None else version
 
 
 def version_path(folder: Path, version: int) -> Path:

@@ -118,7 +118,7 @@ class ModelMetrics:
         self._shared, self._model, self._labels = shared, model, {"model": model.name}
         self._rows, self._flagged, self._sampled = map(self._cell, ("rows", "ood_rows", "sampled_rows"))
         self._p_values = Histogram(shared, "p_value", self._labels)
-        self._tails = Tails(model.schema.columns)
+        self._tails = Tails(model.usual_columns())
         columns = [{**self._labels, "column": column.name} for column in model.schema.columns]
         self._missing, self._unseen, self._in_tails, self._expected_in_tails = (
             np.asarray(shared.cells(name, columns))

@@ -9,27 +9,10 @@ import pandas as pd
 import pytest
 
 import flowgauge
-from flowgauge.cli import main
 from flowgauge.training.table import pipeline
 from tests.tables import mixed_rows, numeric_rows
 
 QUICK = ["--layers", "1", "--hidden", "8", "--epochs", "2"]
-
-
-@pytest.fixture
-def run(monkeypatch, capfd, tmp_path):
-    """Gives a command's output, or with `fails` its error message."""
-
-    def run(*arguments, fails=False):
-        monkeypatch.setattr(sys, "argv", ["flowgauge", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        assert bool(ended.value.code) == fails, ended.value.code
-        return ended.value.code if fails else capfd.readouterr().out
-
-    monkeypatch.chdir(tmp_path)
-    mixed_rows(1200, seed=1).to_csv("rows.csv", index=False)
-    return run
 
 
 def test_help_loads_no_heavy_library():

@@ -17,6 +17,7 @@ from flowgauge import FlowDetector, InputError, ModelError
 from flowgauge.models import store
 from flowgauge.models.permissions import Readers
 from flowgauge.models.table.column import Column
+from flowgauge.models.table.reading.notation import Notation
 from flowgauge.models.table.schema import TableSchema
 from tests.tables import mixed_rows
 
@@ -26,8 +27,11 @@ def folder(numeric_model, tmp_path):
     return shutil.copytree(numeric_model, tmp_path / "model")
 
 
-def table(names="ab", source=None, kinds=None, context="", named=True, samples=True):
-    columns = [Column(name, (kinds or {}).get(name, "number"), name in context) for name in names]
+def table(names="ab", source=None, kinds=None, context="", named=True, samples=True, **notation):
+    columns = [
+        Column(name, (kinds or {}).get(name, "number"), name in context, notation=Notation(**notation))
+        for name in names
+    ]
     schema = TableSchema(columns, list(source or names), named)
     return {"schema": schema.to_manifest(), "density": {"noise_width": int(samples)}}
 
@@ -242,7 +246,10 @@ def test_pruning_keeps_what_is_needed_and_the_history_tells_all(tmp_path_factory
             table() | {"schema": {"kind": "image", "size": [8, 8], "grey": True, "white": 1}},
             "kind is image",
         ),
-        (table(), table("AB"), None),
+        (table(unit="ms"), table(unit="s"), "with the unit 'ms'"),
+        (table(decimal_mark=","), table(decimal_mark="."), "with a decimal comma"),
+        (table(date_order="day"), table(date_order="month"), "with the day first"),
+        (table(), table("AB", unit="$"), None),
         (table("abc"), table("ac", "abc"), None),
         (table("ab", "abc"), table("ab", "abcd"), None),
         (table(kinds={"a": "date"}), table(kinds={"a": "weekday"}), None),

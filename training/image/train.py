@@ -14,13 +14,14 @@ from flowgauge.models.image.module import GlowModule, ImageModule
 from flowgauge.models.image.schema import ImageSchema
 from flowgauge.models.image.sources import Images
 from flowgauge.models.layers.weights import seeded
-from flowgauge.models.manifest import DensityEntry
+from flowgauge.models.manifest import DensityEntry, holds_training_rows
 from flowgauge.models.model import Model
 from flowgauge.training.encoded import train_on_embeddings
 from flowgauge.training.image.embedding import fit_embedder, progress_bar
 from flowgauge.training.image.glow import DEFAULT_HIDDEN, DEFAULT_STEPS, fit_glow, plan_glow
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
+from flowgauge.training.provenance import remember
 from flowgauge.training.split import Split, validation_size
 
 MAX_GLOW_SIDE = 64
@@ -44,6 +45,9 @@ def train_images(images: Images, split: Split, options: Options) -> Model:
         replace(options, arch="auto", layers=None, hidden=None) if with_glow else options,
     )
     manifest["training"]["parameters"] = options.to_manifest()
+    manifest["training"]["fitted_rows"] = (
+        remember(rows, split.fitting) if holds_training_rows(manifest) else None
+    )
     if images.files is not None:
         for entry in manifest["training"]["summary"]["unusual"]:
             entry["file"] = images.files[entry["row"] - 1]

@@ -4,7 +4,7 @@ import logging
 import os
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -24,7 +24,12 @@ from flowgauge.training.offline.score import score_file
 
 
 def score_with_ray(
-    model_folder: Path, data_folder: Path, out: Path, rate: float | None = None, explain: bool = False
+    model_folder: Path,
+    data_folder: Path,
+    out: Path,
+    rate: float | None = None,
+    explain: bool = False,
+    keep: Sequence[str] = (),
 ) -> int:
     """Write the scores of every file, in the order of their paths, and return the number of rows.
 
@@ -43,7 +48,7 @@ def score_with_ray(
         raise InputError("--ray would cut a time series at the end of each file; score it without --ray")
     if rate is not None:
         model.calibration.check_rate(rate)
-    job = _Job(model_folder.resolve(), model.identity, rate, explain)
+    job = _Job(model_folder.resolve(), model.identity, rate, explain, tuple(keep))
     with redirect_stdout(sys.stderr), ray_cluster():  # Ray prints notices, and the scores may go to stdout
         return write_csv(out, _scores(files, job))
 
@@ -78,6 +83,7 @@ class _Job:
     identity: Identity  # pinned, as training may add or replace a version while the workers start
     rate: float | None
     explain: bool
+    keep: tuple[str, ...]
 
 
 @lru_cache(maxsize=1)
@@ -97,7 +103,7 @@ def _score_on_worker(files: pa.Table, job: _Job) -> Iterator[pa.Table]:
 
 def _batches_or_fault(path: Path, job: _Job) -> Iterator[pd.DataFrame | FlowgaugeError]:
     try:
-        yield from score_file(_worker_model(job), path, job.rate, job.explain)
+        yield from score_file(_worker_model(job), path, job.rate, job.explain, keep=job.keep)
     except NoRowsError:
         pass  # partitioned writers leave empty parts
     except FlowgaugeError as error:

@@ -17,6 +17,7 @@ BARELY = 12  # rows; a category with more owes its place in the model to no luck
 def measure_drift(model: Model, batches: Iterable[np.ndarray], rate: float = 0.01) -> dict[str, Any]:
     """Compare each column's histogram with the fitting rows', and the scores with the calibration rows'.
 
+    After a recalibration, its rows stand in for the fitting rows too.
     Every comparison is Fisher's exact test. Half of `rate` goes to the scores and half to the columns, each
     half shared out by Bonferroni's rule, so an unshifted batch is called drifted at no more than `rate`.
     """
@@ -27,7 +28,7 @@ def measure_drift(model: Model, batches: Iterable[np.ndarray], rate: float = 0.0
             "drift takes rows as independent, which those of a time series are not; "
             "flowgauge score --events lists the stretches that have changed"
         )
-    calibration, columns = model.calibration, model.schema.columns
+    calibration, columns = model.calibration, model.usual_columns()
     histograms = [np.zeros(len(column.counts), dtype=np.int64) for column in columns]
     ranks = np.unique(np.ceil(P_VALUE_CUTS * calibration.size).astype(int))
     cuts = calibration.scores[-ranks]
@@ -56,6 +57,7 @@ def measure_drift(model: Model, batches: Iterable[np.ndarray], rate: float = 0.0
         "p_value": p_value,
         "false_alarm_rate": rate,
         "rows": count,
+        "reference": "recalibration" if "recalibration" in model.manifest else "training",
         "ood_rate": flagged / count,
         "expected_ood_rate": calibration.false_alarm_rate,
         "score_p_value": score_p_value,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from flowgauge.models.errors import InputError
@@ -32,34 +33,44 @@ def evaluate_file(
         if not model.schema.columns:
             raise InputError(f"--train compares with kNN on a table, not on {model.schema.unit}s")
         knn = KnnBaseline(model.schema.columns, (rows[cells] for _, rows in read_rows(model, train)))
-    hint = pipeline(model.schema.kind).label_hint
     label_parts, verdict_parts, knn_parts = [], [], []
     for frame, rows in read_rows(model, data, history):
-        if hint and label not in frame:
-            raise InputError(hint)
-        column = match_name(label, list(frame.columns))
-        if str(column) in model.schema.names:
-            raise InputError(f"the model was trained on the label; train again with --ignore {column}")
-        label_parts.append(read_labels(frame[column]))
+        label_parts.append(labels_in(model, frame, label))
         verdict_parts.append(model.judge(rows))
         if knn is not None:
             knn_parts.append(knn.score(rows[cells]))
     labels = np.concatenate(label_parts)
     _, scores, _, flagged = map(np.concatenate, zip(*verdict_parts, strict=True))
-    if labels.all() or not labels.any():
-        raise InputError(f"column {label!r} must mark both normal rows (0) and anomalies (1)")
-    figures = {
-        "rows": len(labels),
-        "anomalies": int(labels.sum()),
-        "auroc": float(roc_auc_score(labels, scores)),
-        "auprc": float(average_precision_score(labels, scores)),
-        "detection_rate": float(flagged[labels].mean()),
-        "false_alarm_rate": float(flagged[~labels].mean()),
-        "promised_false_alarm_rate": model.calibration.false_alarm_rate,
-    }
+    figures = {"rows": len(labels), "anomalies": int(labels.sum())} | detection_figures(
+        labels, scores, flagged, label
+    )
+    figures["promised_false_alarm_rate"] = model.calibration.false_alarm_rate
     if knn is None:
         return Evaluation(labels, scores, figures)
     knn_scores = np.concatenate(knn_parts)
     figures["knn_auroc"] = float(roc_auc_score(labels, knn_scores))
     figures["knn_auprc"] = float(average_precision_score(labels, knn_scores))
     return Evaluation(labels, scores, figures, knn_scores)
+
+
+def labels_in(model: Model, frame: pd.DataFrame, label: str) -> np.ndarray:
+    """True for each anomaly in a batch."""
+    if (hint := pipeline(model.schema.kind).label_hint) and label not in frame:
+        raise InputError(hint)
+    column = match_name(label, list(frame.columns))
+    if str(column) in model.schema.names:
+        raise InputError(f"the model was trained on the label; train again with --ignore {column}")
+    return read_labels(frame[column])
+
+
+def detection_figures(
+    labels: np.ndarray, scores: np.ndarray, flagged: np.ndarray, label: str
+) -> dict[str, float]:
+    if labels.all() or not labels.any():
+        raise InputError(f"column {label!r} must mark both normal rows (0) and anomalies (1)")
+    return {
+        "auroc": float(roc_auc_score(labels, scores)),
+        "auprc": float(average_precision_score(labels, scores)),
+        "detection_rate": float(flagged[labels].mean()),
+        "false_alarm_rate": float(flagged[~labels].mean()),
+    }

@@ -1,12 +1,16 @@
 """Score files offline, a batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
+from flowgauge.models.schema import Reasons
+from flowgauge.models.table.names import find_names
 from flowgauge.training.pipeline import Events, pipeline
 
 REASONS = 3
@@ -28,9 +32,11 @@ def score_file(
     explain: bool = False,
     history: Path | None = None,
     events: Events | None = None,
+    keep: Sequence[str] = (),
 ) -> Iterator[pd.DataFrame]:
     """The four outputs. With `explain`, flagged rows also get their reasons. `events` sees every row."""
     identifiers = pipeline(model.schema.kind).identifiers
+    keep = [name for name in keep if name not in identifiers]
     for frame, rows in read_rows(model, data, history):
         verdicts = model.judge(rows, rate)
         if events is not None:
@@ -38,15 +44,32 @@ def score_file(
         results = pd.DataFrame(verdicts._asdict())
         if explain:
             results = results.join(_reasons(model, frame, rows, np.flatnonzero(verdicts.is_ood).tolist()))
-        yield results.assign(**{name: frame[name].to_numpy() for name in identifiers if name in frame})
+        results = results.assign(**{name: frame[name].to_numpy() for name in identifiers if name in frame})
+        yield pd.concat([results, _kept(frame, keep, results.columns)], axis=1) if keep else results
+
+
+def _kept(frame: pd.DataFrame, keep: Sequence[str], written: pd.Index) -> pd.DataFrame:
+    """These columns of a batch, as the file has them."""
+    kept = frame.iloc[:, list(dict.fromkeys(find_names(keep, list(frame.columns))))]
+    if taken := [name for name in kept if name in written]:
+        raise InputError(f"--keep {taken[0]} would give the results two columns of that name")
+    return kept.reset_index(drop=True)
+
+
+def explain_as_sent(
+    model: Model, source: Any, rows: np.ndarray, chosen: list[int], top: int
+) -> list[Reasons]:
+    """The reasons of the `chosen` rows, in the words of `source`, which they were read from."""
+    explanations = model.explain(rows[chosen], top)
+    for reasons, sent in zip(explanations, model.schema.as_sent(source, chosen), strict=True):
+        model.schema.quote(reasons, sent)
+    return explanations
 
 
 def _reasons(model: Model, frame: pd.DataFrame, rows: np.ndarray, flagged: list[int]) -> pd.DataFrame:
     parts = {"column": "reason_{}"} | {part: part + "_{}" for part in model.schema.reason_parts}
     ranks = range(min(REASONS, len(model.schema.columns)))
-    explanations = model.explain(rows[flagged], REASONS)
-    for reasons, sent in zip(explanations, model.schema.as_sent(frame, flagged), strict=True):
-        model.schema.quote(reasons, sent)
+    explanations = explain_as_sent(model, frame, rows, flagged, REASONS)
     columns = {
         title.format(rank + 1): pd.Series(
             [reasons[rank][key] if rank < len(reasons) else None for reasons in explanations],

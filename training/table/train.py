@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 
 from flowgauge.models.calibration import Calibration, SegmentedCalibration
-from flowgauge.models.manifest import Manifest
+from flowgauge.models.manifest import Manifest, holds_training_rows
 from flowgauge.models.model import Model
 from flowgauge.training.forward_test import forward_test
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
+from flowgauge.training.provenance import remember
 from flowgauge.training.report.rates import observed_rates
 from flowgauge.training.report.summary import summarise_table
 from flowgauge.training.split import Split
@@ -47,6 +48,8 @@ def train_table(examples: Examples, split: Split, options: Options) -> Model:
             "summary": summary | {"later_rows": observed_rates(earlier, later)},
         },
     }
+    if holds_training_rows(manifest):
+        manifest["training"]["fitted_rows"] = remember(fitter.rows, split.fitting)
     return Model(fitted.module, manifest, device=str(distributed.training_device(options.device)))
 
 
