@@ -20,7 +20,18 @@ PLACEHOLDERS = MISSING_WORDS | {
     *("-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "none", "n.a.", "-nan", "\\n"),
     *("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
 }
-_ONE_TYPE = ({float, int}, {float}, {int}, {str}, {bool}, {timedelta}, {list}, {np.ndarray}, set())
+_ONE_TYPE: tuple[set[type], ...] = (
+    {float, int},
+    {float},
+    {int},
+    {str},
+    {bool},
+    {timedelta},
+    {list},
+    {np.ndarray},
+    set(),
+)
+_PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 _WHOLE_NUMBER_WITH_POINT = re.compile(r"(-?\d+)\.0+")
 
 
@@ -120,5 +131,5 @@ def as_text(value: object) -> str | None:
 
 
 def fold(text: object) -> str:
-    """What is left of a name without its letter case, outer space and choice of Unicode form."""
-    return unicodedata.normalize("NFKC", str(text)).strip().casefold()
+    """What is left of a name without its letter case, outer space, typography and Unicode form."""
+    return unicodedata.normalize("NFKC", str(text)).strip().casefold().translate(_PLAIN_PUNCTUATION)

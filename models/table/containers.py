@@ -1,6 +1,6 @@
 """The containers in which callers hold a table: data frames, Arrow tables, matrices and lists."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from flowgauge.models.errors import InputError
 
-Frame = pd.DataFrame | pa.Table
+Frame: TypeAlias = pd.DataFrame | pa.Table
 
 
 def as_table(data: Any) -> pd.DataFrame | np.ndarray:

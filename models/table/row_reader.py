@@ -18,7 +18,7 @@ from flowgauge.models.table.containers import Frame, are_positions, as_matrix, c
 from flowgauge.models.table.fields import Earlier, Field, NumberField, fields_of
 from flowgauge.models.table.names import find_names
 from flowgauge.models.table.reading.evidence import Evidence
-from flowgauge.models.table.reading.nested import Cells, decode, put_together, take_apart
+from flowgauge.models.table.reading.nested import Cells, Key, decode, put_together, take_apart
 from flowgauge.models.table.reading.notation import Settle, as_saved
 
 _PLAIN_NUMBERS = frozenset({float, int, np.float64, type(None)})
@@ -45,12 +45,10 @@ class RowReader:
         self._row_format = struct.Struct(f"{self.width}d")
         self._last_found: tuple[Sequence[Any], list[int]] = ((None,), [])
         self._first_nested = next((column.field for column in columns if column.path), None)
-        self._list_lengths = {
-            (column.source, *column.path[:depth]): key + 1
-            for column in columns
-            for depth, key in enumerate(column.path)
-            if isinstance(key, int)
-        }
+        self._keys: dict[tuple[Key, ...], dict[Key, None]] = {}  # within each list or record, in order
+        for column in columns:
+            for depth, key in enumerate(column.path):
+                self._keys.setdefault((column.source, *column.path[:depth]), {})[key] = None
 
     def from_json(self, inputs: list[Any], rows_before: int = 0, takes_text: bool = False) -> np.ndarray:
         """With `takes_text`, any number may be written as text."""
@@ -185,8 +183,8 @@ class RowReader:
         for depth, key in enumerate(field.column.path):
             outer = (field.column.source, *field.column.path[:depth])
             if outer not in opened:
-                opened[outer] = take_apart(cells, self._list_lengths.get(outer))
-            cells = opened[outer][key] if key in opened[outer] else [None] * len(cells)
+                opened[outer] = take_apart(cells, list(self._keys[outer]))
+            cells = opened[outer][key]
         return cells
 
     def _find(self, frame: Frame) -> list[int]:

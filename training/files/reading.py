@@ -91,7 +91,7 @@ def _open_bytes(path: Path) -> IO[bytes]:
             return archive.open(_only_member(path))
     if suffix in _CODECS:
         return io.BufferedReader(pa.CompressedInputStream(path.open("rb"), _CODECS[suffix]))
-    return lzma.open(path) if suffix == ".xz" else path.open("rb")  # type: ignore[return-value]
+    return lzma.open(path) if suffix == ".xz" else path.open("rb")
 
 
 def _only_member(path: Path) -> str:

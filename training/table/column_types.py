@@ -40,6 +40,7 @@ from flowgauge.training.table.timestamps import time_columns
 
 MAX_COLUMNS = 10_000
 MAX_DEPTH = 8  # of lists and records within one another
+MAX_KEYS = 1000
 _HEAD = 256  # cells that must look like a type before the whole column is tried
 _CURRENCY = r"\p{Sc}|%|^(USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|HUF|KRW|kr|Rs)\.?$"
 _FEW_AMOUNTS = 10  # more different values than this, such as 16GB, are no longer a set of choices
@@ -79,9 +80,7 @@ def interpret(frame: pd.DataFrame, options: Options) -> Table:
         kind = types.get(name) or ("category" if isinstance(raw.dtype, pd.CategoricalDtype) else None)
         settle, field = evidence.for_column(position), name
         try:
-            for path, cells in (
-                _leaves(to_arrow(raw), []) if kind in (None, "number") else [([], to_arrow(raw))]
-            ):
+            for path, cells in _leaves(to_arrow(raw), [], kind):
                 field = field_name(name, path)
                 column = Column(field, source=name, path=path, context=name in context)
                 own, numbers = _read(column, cells, kind, settle, evidence, earlier)
@@ -109,21 +108,26 @@ def _check_names(names: list[str]) -> None:
         raise InputError(f"column {repeated[0]!r} is there more than once; rename or remove one")
 
 
-def _leaves(cells: pa.Array, path: list[Key]) -> Iterator[tuple[list[Key], pa.Array]]:
-    """The columns within records, and within lists that have one length and do not hold words."""
-    head = []
-    if len(path) < MAX_DEPTH and (is_text(cells) or pa.types.is_nested(cells.type)):
-        head = [decode(cell) for cell in cells.drop_null()[:10].to_pylist() if as_text(cell)]
-    lengths = {len(cell) if isinstance(cell, list) and str not in map(type, cell) else 0 for cell in head}
-    parts = {}
-    if set(map(type, head)) == {dict}:
-        parts = take_apart(cells, None)
-    elif len(lengths) == 1 and 0 not in lengths:
-        parts = take_apart(cells, lengths.pop())
-    for key, part in parts.items():
-        yield from _leaves(to_arrow(part), [*path, key])
-    if not parts:
+def _leaves(cells: pa.Array, path: list[Key], kind: str | None) -> Iterator[tuple[list[Key], pa.Array]]:
+    """The cells, or the columns within them if they are lists or records."""
+    may_nest = is_text(cells) or pa.types.is_nested(cells.type)
+    if may_nest and kind in (None, "number") and len(path) < MAX_DEPTH and (keys := _inner_keys(cells)):
+        for key, part in take_apart(cells, keys).items():
+            yield from _leaves(to_arrow(part), [*path, key], kind)
+    else:
         yield path, cells
+
+
+def _inner_keys(cells: pa.Array) -> list[Key]:
+    """The keys of records, or the positions in lists that have one length and do not hold words."""
+    head = [decode(cell) for cell in cells.drop_null()[:10].to_pylist() if as_text(cell)]
+    if set(map(type, head)) == {dict}:
+        records = [record for record in map(decode, cells.to_pylist()) if isinstance(record, dict)]
+        counts = Counter(str(key) for record in records for key in record if record[key] is not None)
+        # A key of a single row may identify a person, and very many keys are data and not names.
+        return [key for key, times in counts.items() if times > 1] if len(counts) <= MAX_KEYS else []
+    lengths = {len(cell) if isinstance(cell, list) and str not in map(type, cell) else 0 for cell in head}
+    return list(range(lengths.pop())) if len(lengths) == 1 else []
 
 
 def _read(

@@ -70,7 +70,8 @@ def _recurring_parts(days: np.ndarray) -> list[str]:
 
 def _closest_start(end: Moments, earlier: dict[str, Moments]) -> str | None:
     """The timestamp that this one follows, if any: the gap must vary less than either of them does."""
-    known, spreads = ~np.isnan(end.days), {}
+    known = ~np.isnan(end.days)
+    spreads: dict[str, float] = {}
     for name, start in list(earlier.items())[-20:] if known.any() else ():
         starts, ends = start.days[known], end.days[known]
         if np.isnan(starts).mean() < 0.01:

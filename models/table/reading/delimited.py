@@ -7,7 +7,8 @@ is slower but strict about quotes and knows the line it is on.
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 import numpy as np
@@ -31,7 +32,8 @@ def read_delimited(source: Source) -> Iterator[pa.Table]:
     """A line of bare separators is a row of gaps, unless only such lines follow it."""
     held_back: list[pa.Table] = []
     for chunk in _read_blocks(source):
-        if end := np.flatnonzero(filled_rows(chunk.columns)).max(initial=-1) + 1:
+        filled = filled_rows(chunk.columns) if chunk.num_columns > 1 else chunk.column(0).is_valid()
+        if end := np.flatnonzero(filled).max(initial=-1) + 1:
             yield from (*held_back, chunk[:end])
             held_back = []
         if end < len(chunk):
@@ -78,7 +80,12 @@ def _read_blocks(source: Source) -> Iterator[pa.Table]:
 def _find_separator(head: list[str]) -> str:
     lines = [line for line in head if line.strip() and not line.startswith(("#", "```"))]
     unquoted = re.sub(r'"[^"]*"', "x", "".join(lines)).splitlines() or [""]
-    common = [mark for mark in "\t;|," if 4 * sum(mark in line for line in unquoted) >= len(unquoted)]
+    # The candidates are the marks that come equally often in the most lines.
+    counts = {mark: Counter(line.count(mark) for line in unquoted if mark in line) for mark in "\t;|,"}
+    votes = {
+        mark: max(times.values()) for mark, times in counts.items() if 4 * times.total() >= len(unquoted)
+    }
+    common = [mark for mark in votes if votes[mark] == max(votes.values())]
     if len(common) > 1:
         from clevercsv import Detector  # slow to import
 
@@ -130,7 +137,11 @@ def _parse_fast(lines: list[str], separator: str, width: int) -> list[pa.Array] 
             arrow_csv.ReadOptions(column_names=names, block_size=len(content) + 1, use_threads=False),
             arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             arrow_csv.ConvertOptions(
-                column_types=as_text, null_values=[""], strings_can_be_null=True, check_utf8=False
+                column_types=as_text,
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+                check_utf8=False,
             ),
         )
     except pa.ArrowInvalid:
@@ -146,17 +157,17 @@ def _parse_strictly(
     reader = csv.reader(
         chain(_trimmed(lines, separator), rest), delimiter=separator, skipinitialspace=True, strict=True
     )
-    rows = []
+    rows: list[Sequence[str | None]] = []
     while reader.line_num < len(lines):
         line = f"Line {lines_before + reader.line_num + 1} of {source.name}"
         try:
-            row = next(reader) or [""]
+            row = next(reader)
         except csv.Error as error:
             raise InputError(
                 f"{line} has a quote that is not closed at the end of its cell ({error})."
             ) from None
-        if len(row) == width:
-            rows.append([cell or None for cell in row])
+        if len(row) == width or (width == 1 and not row):
+            rows.append(row or [None])
         elif "".join(row).strip() not in ("", "```", "\x1a"):
             raise InputError(
                 f"{line} has {len(row)} cell(s) where the table has {width}; "

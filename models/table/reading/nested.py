@@ -4,8 +4,7 @@ import ast
 import json
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,34 +13,28 @@ import pyarrow.compute as pc
 from flowgauge.models.table.cells import CellError, as_text
 
 Key = str | int  # a record's key, or a position in a list
-Cells = pa.Array | list[Any]
+Cells: TypeAlias = pa.Array | list[Any]
 
 
-def take_apart(cells: Cells, length: int | None) -> dict[Key, Cells]:
-    """The items of lists of this length, or with None the values of records. A gap gives gaps."""
+def take_apart(cells: Cells, keys: list[Key]) -> dict[Key, Cells]:
+    """The values under these keys of records, or at all positions of lists. A gap gives gaps."""
+    are_lists = keys[0] == 0
     if isinstance(cells, pa.Array):
-        if length is None and pa.types.is_struct(cells.type):
-            return dict(zip(cells.type.names, cells.flatten(), strict=True))
-        if (
-            length
-            and hasattr(cells, "value_lengths")
-            and pc.all(pc.equal(cells.value_lengths(), length)).as_py()
-        ):
-            return {index: pc.list_element(cells, index) for index in range(length)}
+        lengths = cells.value_lengths() if are_lists and hasattr(cells, "value_lengths") else None
+        if lengths is not None and lengths.drop_null().unique().to_pylist() == [len(keys)]:
+            return {index: pc.list_element(cells, index) for index in keys}
         cells = cells.to_pylist()
     rows = []
     for index, cell in enumerate(map(decode, cells)):
-        if length is None and isinstance(cell, dict):
-            rows.append({str(key): value for key, value in cell.items()})
-        elif isinstance(cell, list | tuple | np.ndarray) and len(cell) == length:
-            rows.append(dict(enumerate(cell)))  # type: ignore[arg-type]
+        if isinstance(cell, dict) and not are_lists:
+            rows.append(list(map({str(key): value for key, value in cell.items()}.get, keys)))  # type: ignore[arg-type]
+        elif isinstance(cell, list | tuple | np.ndarray) and are_lists and len(cell) == len(keys):
+            rows.append(list(cell))
         elif as_text(cell) in (None, "[]"):
-            rows.append({})
+            rows.append([None] * len(keys))
         else:
-            raise CellError(
-                index, cell, "is not a record" if length is None else f"is not a list of {length}"
-            )
-    return {key: [row.get(key) for row in rows] for key in dict.fromkeys(chain.from_iterable(rows))}
+            raise CellError(index, cell, f"is not a list of {len(keys)}" if are_lists else "is not a record")
+    return {key: [row[at] for row in rows] for at, key in enumerate(keys)}
 
 
 def decode(cell: Any) -> Any:

@@ -143,6 +143,12 @@ def test_old_code_pages(saved, encoding):
     assert read_table(saved("\n".join(["city", *cities]).encode(encoding)))["city"].tolist() == cities
 
 
+def test_a_row_of_totals_is_skipped_only_if_it_adds_up(saved, caplog):
+    assert len(read_table(saved("city,x\nOslo,1.5\nLima,2\nTotal,9\n"))) == 3
+    assert len(read_table(saved("city,x\nOslo,1.5\nLima,2\nTotal,3.5\n"))) == 2
+    assert "row of totals" in caplog.text
+
+
 def test_a_request_body_is_read_as_the_file_is():
     schema, rows = learn(EXPECTED, types={"day": "date"})
     for content in CLEAN, GERMAN, AMERICAN, "Sales\n\n" + CLEAN.replace("\n,", "\n\\N,"):
@@ -282,7 +288,7 @@ def test_columns_that_the_model_does_not_use_never_fail_and_stay_as_written(save
 
 
 def test_rows_without_values_keep_their_place(saved, small_chunks, caplog):
-    one_column = saved("x\n1\n" + "\n" * 500 + "2\nNA\n\n\n")
+    one_column = saved("x\n1\n" + "\n" * 500 + '2\n""\n\n\n')
     for frame in trained(one_column), streamed(one_column, [{"x": 1}]):
         assert np.array_equal(frame["x"], [1, *[np.nan] * 500, 2, np.nan], equal_nan=True)
     two_columns = saved("x,y\n1,2\n,\n\n3,4\n,\n", "two.csv")

@@ -179,13 +179,26 @@ records = st.fixed_dictionaries(
 @settings(max_examples=20, deadline=None)
 @given(cells=st.lists(records, min_size=1, max_size=4))
 def test_lists_and_records_become_number_columns_and_come_back(cells):
-    rows = [{"load": cell} for cell in cells]
+    rows = [{"load": cell} for cell in [{"a": [1.5, 2.5], "b": {"c": 0.5}}] * 2 + cells]
     schema, numbers = learn(rows)
     assert sorted(column.name for column in schema.columns) == ["load.a[0]", "load.a[1]", "load.b.c"]
     assert schema.to_json(numbers) == schema.to_frame(numbers).to_dict("records") == rows
     flat = pd.DataFrame(numbers, columns=[column.name for column in schema.columns])
     for data in rows, pd.DataFrame(rows), pd.DataFrame(rows).map(str), flat, flat.to_dict("records"):
         assert_array_equal(schema.from_python(data), numbers)
+
+
+def test_a_key_that_a_single_row_holds_is_not_kept():
+    rows = [{"seen": {"total": 1.5}}] * 4 + [{"seen": {"total": 2.5, "ann@example.org": 1}}]
+    assert [column.name for column in learn(rows)[0].columns] == ["seen.total"]
+
+
+def test_a_category_matches_whatever_its_typography():
+    schema, _ = learn([{"city": "St John's"}])
+    assert schema.from_json([["ST JOHN\N{RIGHT SINGLE QUOTATION MARK}S "], ["St John"]]).tolist() == [
+        [0],
+        [1],
+    ]
 
 
 def test_a_list_of_another_length_is_refused():
