@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from flowgauge.models.errors import InputError
+from flowgauge.models.image.sources import holds_images
 from flowgauge.models.table.reading import delimited
 from flowgauge.training.files import json_rows, read_batches, read_table, typed_formats, write_csv
 from tests.reading import as_values, learn, scored
@@ -386,3 +387,10 @@ def test_standard_output_keeps_its_place_and_torch_stays_unloaded(tmp_path):
     with (tmp_path / "log").open("w") as log:
         subprocess.run([sys.executable, "-c", script], stdout=log, check=True)
     assert (tmp_path / "log").read_text() == "before\nx,y\n0.1,a b\nFalse\n"
+
+
+def test_a_folder_of_parquet_parts_is_a_table_unless_it_holds_images(tmp_path):
+    EXPECTED.to_parquet(tmp_path / "part-0.parquet")
+    assert not holds_images(tmp_path)
+    (tmp_path / "cat.png").touch()
+    assert holds_images(tmp_path)
