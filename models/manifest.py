@@ -93,6 +93,9 @@ class Manifest(TypedDict):
     # Only a version made by `flowgauge calibrate` has this.
     recalibration: NotRequired[RecalibrationEntry]
 
+    # Only a time series has this: the schema of the table of forecast errors that its flow models.
+    innovations: NotRequired[dict[str, Any]]
+
     # Saving adds these.
     format_version: NotRequired[int]
     created: NotRequired[str]

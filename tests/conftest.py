@@ -9,6 +9,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 from hypothesis import settings
 
 from flowgauge import FlowDetector
+from tests.series import fleet
 from tests.tables import mixed_rows, numeric_rows
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -38,3 +39,11 @@ def mixed_table():
 def mixed_model(tmp_path_factory, mixed_table):
     detector = FlowDetector(random_state=0, layers=2, hidden=32, epochs=30).fit(mixed_table)
     return detector.save(tmp_path_factory.mktemp("models") / "mixed")
+
+
+@pytest.fixture(scope="session")
+def fleet_model(tmp_path_factory):
+    """A time series of two machines, one of them 30 degrees warmer."""
+    options = {"time": "time", "series": "machine", "layers": 1, "hidden": 16, "epochs": 3}
+    detector = FlowDetector(random_state=0, **options).fit(fleet(1500, {"a": 0, "b": 30}))
+    return detector.save(tmp_path_factory.mktemp("models") / "fleet")

@@ -17,6 +17,7 @@ from flowgauge import FlowDetector, InputError
 from flowgauge.models import store
 from flowgauge.models.kinds import KINDS, load_schema
 from flowgauge.training.offline.score import score_file
+from tests.series import sensors
 from tests.tables import mixed_rows
 
 CLOSE = {"rtol": 1e-3, "atol": 1e-3}
@@ -52,7 +53,17 @@ def image_case(folder):
     return Case(spots(1000), fresh, write, lambda: encoded(fresh[0]), {"backbone": tiny_backbone(folder)})
 
 
-CASES = {"table": table_case, "image": image_case}
+def series_case(folder):
+    fresh = sensors(6, seed=1)
+
+    def write():
+        fresh.to_csv(folder / "rows.csv", index=False)
+        return folder / "rows.csv"
+
+    return Case(sensors(1000), fresh, write, lambda: write().read_bytes(), {"time": "time"})
+
+
+CASES = {"series": series_case, "table": table_case, "image": image_case}
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -82,7 +93,8 @@ def test_every_way_in_gives_the_same_rows(kind):
     rows = schema.from_python(case.fresh)
     sent = through_json(schema.as_sent(case.fresh, range(len(rows))))
     np.testing.assert_allclose(schema.from_json(sent), rows)
-    np.testing.assert_allclose(schema.from_json(through_json(schema.as_sent(sent, [2, 0]))), rows[[2, 0]])
+    chosen = [2, 0, 1] if schema.history_rows else [2, 0]  # a row of a series needs those before it
+    np.testing.assert_allclose(schema.from_json(through_json(schema.as_sent(sent, chosen))), rows[chosen])
     parsed = schema.parse(case.body(), 100)
     from_body = schema.from_json(parsed) if isinstance(parsed, list) else schema.from_frame(parsed)
     np.testing.assert_allclose(from_body, rows[: len(from_body)])

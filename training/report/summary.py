@@ -38,10 +38,10 @@ def summarise_table(
     if len(others) > affordable:
         others = others[np.argpartition(-_extremity(columns, rows)[others], affordable)[:affordable]]
     all_scores = np.r_[scores, score(rows[others])] if len(others) else scores
-    return _most_unusual(np.r_[numbers, others], all_scores, len(numbers))
+    return most_unusual(np.r_[numbers, others], all_scores, len(numbers))
 
 
-def _most_unusual(numbers: np.ndarray, scores: np.ndarray, calibrating: int) -> dict[str, Any]:
+def most_unusual(numbers: np.ndarray, scores: np.ndarray, calibrating: int) -> dict[str, Any]:
     return {
         "scored_rows": len(numbers),
         "unusual": [

@@ -1,0 +1,104 @@
+"""The module that is exported for a time series. Its rows are windows."""
+
+import torch
+from torch import Tensor, nn
+
+from flowgauge.models.families.base import Architecture
+from flowgauge.models.layers.weights import seeded
+from flowgauge.models.manifest import Manifest
+from flowgauge.models.series.channels import Channels
+from flowgauge.models.series.density import Innovations, SeriesDensity
+from flowgauge.models.series.forecaster import Forecaster
+from flowgauge.models.series.schema import SeriesSchema
+from flowgauge.models.series.scorer import Neighbours, Scorer
+from flowgauge.models.series.statistics import Statistics
+from flowgauge.models.table.density.joint import TableDensity
+from flowgauge.models.table.schema import TableSchema
+
+
+class SeriesModule(nn.Module):
+    def __init__(
+        self,
+        channels: Channels,
+        forecaster: Forecaster,
+        statistics: Statistics,
+        neighbours: Neighbours,
+        scorer: Scorer,
+        density: SeriesDensity,
+    ) -> None:
+        super().__init__()
+        self.channels, self.forecaster, self.statistics = channels, forecaster, statistics
+        self.neighbours, self.scorer, self.density = neighbours, scorer, density
+
+    def forward(self, windows: Tensor) -> tuple[Tensor, Tensor]:
+        return self.evaluate(windows)
+
+    def evaluate(self, windows: Tensor) -> tuple[Tensor, Tensor]:
+        signals = self.channels(windows)
+        forecast = self.forecaster(signals)
+        log_prob, novelties = self.density(windows, signals, forecast)
+        summary = self.statistics(signals, forecast)
+        centred, squares = self.neighbours(summary)
+        return log_prob, self.scorer(
+            self.scorer.views(centred, squares, summary.surprise), novelties
+        ).double()
+
+    def log_prob(self, windows: Tensor) -> Tensor:
+        signals = self.channels(windows)
+        return self.density(windows, signals, self.forecaster(signals))[0]
+
+    def score(self, windows: Tensor) -> Tensor:
+        return self.evaluate(windows)[1]
+
+    def sample(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """From noise followed by a window, new cells for its newest reading, and their `log_prob`."""
+        noise, windows = inputs[:, : self.density.noise_width], inputs[:, self.density.noise_width :]
+        signals = self.channels(windows)
+        return self.density.sample(noise, windows, signals, self.forecaster(signals))
+
+    def evidence(self, windows: Tensor) -> list[Tensor]:
+        """What `explain.py` makes reasons from."""
+        signals = self.channels(windows)
+        forecast = self.forecaster(signals)
+        summary = self.statistics(signals, forecast)
+        centred, squares = self.neighbours(summary)
+        views = self.scorer.views(centred, squares, summary.surprise)
+        lasting, sudden = self.scorer.sums(views)
+        shares = torch.where((lasting > sudden)[:, None], self.scorer.shares[:, 0], self.scorer.shares[:, 1])
+        weighted = self.scorer.evidence(views) * shares.view_as(views)
+        expected = torch.cat([forecast.mean[:, :, :1], -signals.level], 2).double()
+        return [
+            weighted
+            * (torch.maximum(lasting, sudden) / weighted.sum([1, 2]).clamp(min=1e-30))[:, None, None],
+            centred / self.scorer.spreads,
+            centred,
+            squares,
+            forecast.errors,
+            signals.baseline + expected * signals.unit,
+        ]
+
+
+def rebuild(manifest: Manifest, weights: dict[str, Tensor]) -> SeriesModule:
+    """The plain torch module of a saved version, from its manifest and weights, to export again."""
+
+    def state(part: str) -> dict[str, Tensor]:
+        return {key.removeprefix(f"{part}."): weights[key] for key in weights if key.startswith(f"{part}.")}
+
+    schema = SeriesSchema.from_manifest(manifest["schema"])
+    channels = Channels(state("channels"), schema.history_rows + 1, schema.reading_width)
+    forecaster = Forecaster(state("forecaster"))
+    inner_columns = TableSchema.from_manifest(manifest["innovations"]).columns
+    with seeded(0):
+        inner = TableDensity(inner_columns, Architecture(**manifest["density"]["architecture"]))
+    inner.flow.restore(manifest["density"])
+    innovations = Innovations(schema.columns, channels.sources, schema.pace.steps[0])
+    module = SeriesModule(
+        channels,
+        forecaster,
+        Statistics(state("statistics"), schema.history_rows, forecaster.lags),
+        Neighbours(state("neighbours")),
+        Scorer(state("scorer")),
+        SeriesDensity(schema.columns, innovations, inner),
+    )
+    module.load_state_dict(weights)
+    return module.eval()

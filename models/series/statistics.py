@@ -1,0 +1,64 @@
+"""What each channel has been doing over the last rows, for several window lengths."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from flowgauge.models.series.channels import Signals
+from flowgauge.models.series.fitted import Fitted, pooling, window_sizes
+from flowgauge.models.series.forecaster import Forecast
+
+# The level, the mean forecast error, the share of rows that repeat the one before exactly, the mean step
+# between rows, the deviation, and how far the two extremes lie from the mean.
+FEATURES = LEVEL, ERROR, REPEATS, STEP, DEVIATION, HIGHEST, LOWEST = range(7)
+
+
+class Summary(NamedTuple):
+    features: Tensor  # [rows, FEATURES, channels, lengths]
+    valid: (
+        Tensor  # [rows, 1, channels, lengths]: 1 where the window has enough values, the row's own included
+    )
+    surprise: Tensor  # [rows, lengths]: the root mean square of the errors, once they are decorrelated
+
+
+class Statistics(Fitted):
+    """Steps and deviations are on a log scale, so that a quiet sensor stands out as much as a noisy one."""
+
+    trust: Tensor  # [channels, 1]: from 0 to 1, how well the training rows show a channel's usual level
+    needed: Tensor  # [channels, lengths]: the values that a window must have
+    floors: Tensor  # [2, channels, lengths]: added to steps and deviations before their logarithm
+    whitening: Tensor  # [channels, channels]
+
+    def __init__(self, state: Mapping[str, Any], history_rows: int, lags: int) -> None:
+        super().__init__(state)
+        self.sizes = window_sizes(history_rows)
+        self.register_buffer("pool", pooling(self.sizes, history_rows), persistent=False)
+        self.register_buffer("error_pool", pooling(self.sizes, history_rows + 1 - lags), persistent=False)
+
+    def forward(self, signals: Signals, forecast: Forecast) -> Summary:
+        present, values = signals.present[:, :, :-1], signals.values[:, :, :-1]
+        # Taken from the newest value, the squares of a stuck sensor are exactly 0.
+        offsets = (values - values[:, :, :1]) * present
+        pairs = present * signals.present[:, :, 1:]
+        steps = (values - signals.values[:, :, 1:]).abs() * pairs
+        terms = [signals.adjusted[:, :, :-1], offsets, offsets * offsets, steps, steps.sign(), present, pairs]
+        sums = torch.stack(terms, 1) @ self.pool
+        total, offset, square, step, moves, count, paired = sums.split([1, 1, 1, 1, 1, 1, 1], 1)
+        valid = (count >= self.needed).float() * present[:, None, :, :1]
+        share = 1 / count.clamp(min=1.0)
+        offset = offset * share
+        deviation = (square * share - offset * offset).clamp(min=0.0).sqrt()
+        roughness = (torch.cat([step / paired.clamp(min=1.0), deviation], 1) + self.floors).log()
+        signed = torch.stack([offsets, -offsets], 1)
+        extremes = torch.cat([signed[:, :, :, :size].amax(3, keepdim=True) for size in self.sizes], 3)
+        extremes = extremes - torch.cat([offset, -offset], 1)
+
+        level = (total * share + signals.level[:, None]) * self.trust
+        level = (level.abs() + (level * level + 1).sqrt()).log() * level.sign()  # arcsinh
+        errors = (forecast.errors @ self.error_pool) / (forecast.present @ self.error_pool).clamp(min=1.0)
+        white = self.whitening @ forecast.errors
+        surprise = ((white * white).mean(1) @ (self.error_pool / self.error_pool.sum(0))).sqrt()
+        features = [level, errors[:, None], (paired - moves) * share, roughness, extremes]
+        return Summary(torch.cat(features, 1), valid, surprise)
