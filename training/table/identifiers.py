@@ -62,6 +62,8 @@ def _reason_for_numbers(values: np.ndarray, words: list[str]) -> str | None:
     is_epoch = any(low >= 6e8 * unit and high <= 4.2e9 * unit for unit in (1, 1e3, 1e6, 1e9))
     if is_epoch and nouns & MOMENT_WORDS:
         return "a timestamp in seconds since 1970"
+    if "date" in nouns and low > 36_000 and high < 60_000:  # the years 1998 to 2064
+        return "a date as a spreadsheet's serial number"
     if distinct > 10 and max(lower - low, high - upper) > (THIN_TAIL + 1 / distinct) * (high - low):
         return None  # a measurement, even if the file is sorted by it
     if whole and unique and nouns & ID_WORDS:

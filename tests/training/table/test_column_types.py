@@ -162,6 +162,7 @@ def test_a_model_of_format_1_takes_the_hour_alone_and_in_utc():
         ("anything", random.permutation(N), False),
         ("time", random.exponential(3, N).cumsum(), False),
         ("created_at", 1.7e9 + random.uniform(0, 1e6, N), False),
+        ("order_date", 45_000 + random.integers(0, 100, N), False),
         ("event_time", 1.7e12 + random.integers(0, 10**9, N), False),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
