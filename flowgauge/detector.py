@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
@@ -222,6 +223,11 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         """For each row of `X`, the share of normal rows that are at least as unusual."""
         return self._model.judge(self._rows(X)).p_value
 
+    def judge(self, X: Any) -> pd.DataFrame:
+        """Each row's `log_prob`, `score`, `p_value` and `is_ood`, with a DataFrame's own index."""
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame(self._model.judge(self._rows(X))._asdict(), index)
+
     def explain(self, X: Any, top: int = 3) -> list[Reasons]:
         """Say why each row is unusual.
 
@@ -307,7 +313,13 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         )
 
     def save(self, path: PathLike, candidate: bool = False) -> Path:
-        """Add this model to the folder as its newest version, and return the folder."""
+        """Add this model to the folder as its newest version, and return the folder.
+
+        Args:
+            path: The model folder, which is made if need be.
+            candidate: Do not make it the current version. With a warning, the same happens to a model that
+                could not answer the current version's requests.
+        """
         model = self._model
         rate = model.calibration.false_alarm_rate
         if (self.false_alarm_rate_, self.offset_) != (rate, -model.calibration.threshold(rate)):
@@ -330,7 +342,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
 
 
 def load(path: PathLike, version: int | None = None, device: str = "auto") -> FlowDetector:
-    """A saved model, by default the folder's current version. Loading runs its code: trust its source."""
+    """A saved model, the folder's current version or `FOLDER:N`. Loading runs its code: trust its source."""
     folder, version = store.choose(Path(path), version)
     manifest, files = store.read(folder, version)
     model = Model.from_files(folder, version, manifest, files, device)

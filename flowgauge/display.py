@@ -186,7 +186,7 @@ def comparison_text(result: dict[str, Any]) -> str:
                 f"; {r['column']} is {_cell(r['value'])}, expected {_cell(r['expected'])}"
                 for r in row["reasons"][:1]
             ]
-            p_values = f"p = {row['p_value']:.2g} against {row['other_p_value']:.2g}"
+            p_values = f"p = {row['p_value']:.3g} against {row['other_p_value']:.3g}"
             lines[f"  {row.get('file') or 'row ' + str(row['row'])}"] = "".join([p_values, *why])
         parts.append(_aligned(lines))
     return "\n\n".join(parts)

@@ -303,6 +303,8 @@ class Model:
             },
             "can_sample": self.can_sample,
             "history_rows": self.schema.history_rows,
+            "names": list(self.schema.names),
+            "source_names": list(self.schema.source_names),
             "schema": self.schema.describe(),
             "density": self.manifest["density"],
             "scorer": self.manifest["scorer"],

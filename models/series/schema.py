@@ -73,6 +73,7 @@ class SeriesSchema(Schema):
             "ignored": [name for name in self.source_names if name not in self.names],
             "time": self.clock.name,
             "has_dates": self.clock.has_dates,
+            "time_notation": asdict(self.clock.notation),
             "step": self.pace.steps[0],
             "series": self.series,
             "history_rows": self.history_rows,

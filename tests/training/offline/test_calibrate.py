@@ -124,6 +124,20 @@ def test_calibrating_a_candidate_does_not_make_it_current(folder, write):
     assert (store.current_version(folder), store.candidate_version(folder)) == (1, 3)
 
 
+def test_a_time_series(tmp_path, write):
+    def readings(start, count, noise):
+        times = np.arange(start, start + count)
+        return pd.DataFrame(
+            {"t": times, "x": np.sin(times / 9) + np.random.default_rng(start).normal(0, noise, count)}
+        )
+
+    seen = readings(0, 1500, 0.1)
+    detector = FlowDetector(time="t", window=8, false_alarm_rate=0.05, **TINY).fit(seen)
+    result = calibrate(detector.save(tmp_path / "m"), write(pd.concat([seen, readings(1500, 3000, 0.2)])))
+    assert result["left_out"] == {"used in training": 1500} and result["old"]["ood_rate"] > 0.2
+    assert 0.02 < rate(flowgauge.load(tmp_path / "m"), readings(4500, 3000, 0.2)) < 0.09
+
+
 def test_images(tmp_path):
     from tests.pictures import spots, tiny_backbone
 

@@ -1,0 +1,133 @@
+"""From rows as a caller holds them to the bodies of requests."""
+
+import io
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from flowgauge.models.errors import InputError
+from flowgauge.models.kinds import load_schema
+from flowgauge.models.schema import ARROW, NPY
+from flowgauge.models.table.cells import spell, to_arrow
+from flowgauge.models.table.containers import are_positions, are_records, as_table, columns_of
+from flowgauge.models.table.names import find_names
+
+BATCH_ROWS, BATCH_CELLS = 20_000, 1_000_000
+
+
+class Body(NamedTuple):
+    content: bytes
+    media_type: str
+    history_rows: int = 0  # how many of its first rows get no outputs
+
+
+class Part(ABC):
+    """Some of a call's rows, of which any stretch can be made a request."""
+
+    batch_rows: int
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def body(self, start: int, stop: int) -> Body: ...
+
+    def position(self, index: int) -> int:
+        """Where this one of its rows was in the call."""
+        return index
+
+    def renumbered(self, message: str, start: int) -> str:
+        """The service counts rows within a request, which began at `start`. The caller counts all."""
+        return re.sub(r"(?<=^row )\d+", lambda row: str(self.position(start + int(row[0]) - 1) + 1), message)
+
+
+class Table(Part):
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.table = plain_table(frame)
+        self.batch_rows = max(1, min(BATCH_ROWS, BATCH_CELLS // max(1, frame.shape[1])))
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def body(self, start: int, stop: int) -> Body:
+        return Body(arrow_bytes(self.table[start:stop]), ARROW)
+
+
+class Pixels(Part):
+    batch_rows = 16  # each may take the model a good part of a second
+
+    def __init__(self, images: np.ndarray) -> None:
+        self.images = images
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def body(self, start: int, stop: int) -> Body:
+        np.save(content := io.BytesIO(), self.images[start:stop])
+        return Body(content.getvalue(), NPY)
+
+
+def as_parts(rows: Any, description: dict[str, Any]) -> Iterator[Part]:
+    """`description` is the model's entry in `/models`."""
+    if description["names"]:
+        yield Table(as_frame(rows, description))
+    else:
+        # Brought to the model's size here, by the model's own code, which needs torch.
+        from flowgauge.models.image.sources import open_images
+
+        schema: Any = load_schema(description["schema"])
+        yield from map(Pixels, open_images(rows).batches(schema))
+
+
+def as_frame(rows: Any, description: dict[str, Any]) -> pd.DataFrame:
+    """The rows under the names of their columns."""
+    names, source_names = description["names"], description["source_names"]
+    if isinstance(rows, str | os.PathLike):
+        from flowgauge.training.files import read_batches
+
+        frame = pd.concat(read_batches(Path(rows), names))
+    elif are_records(rows):
+        if any(row.keys() != rows[0].keys() for row in rows):  # a key that is absent must not pass for a gap
+            rows = [_only(names, row, source_names) for row in rows]
+        frame = pd.DataFrame(rows, dtype=object)
+    elif hasattr(rows, "__len__") and not len(rows):
+        frame = pd.DataFrame(columns=names)
+    else:
+        frame = pd.DataFrame(as_table(rows), copy=False)
+    if not are_positions(frame.columns.tolist()):
+        return frame
+    if frame.shape[1] not in (len(names), len(source_names)):
+        raise InputError(f"each row has {frame.shape[1]} columns, but the model expects {len(names)}")
+    return frame.set_axis(names if frame.shape[1] == len(names) else source_names, axis=1)
+
+
+def _only(names: list[str], row: dict[Any, Any], source_names: list[str]) -> dict[str, Any]:
+    cells = list(row.values())
+    return {
+        name: cells[at] for name, at in zip(names, find_names(names, list(row), source_names), strict=True)
+    }
+
+
+def plain_table(frame: pd.DataFrame) -> pa.Table:
+    return pa.table([_plain(to_arrow(cells)) for cells in columns_of(frame)], list(map(str, frame.columns)))
+
+
+def _plain(cells: pa.Array) -> pa.Array:
+    """The service takes flat columns only, so a list or a record goes as JSON text."""
+    if pa.types.is_nested(cells.type) or cells.type in (pa.string_view(), pa.binary(), pa.large_binary()):
+        return pa.array([None if cell is None else spell(cell) for cell in cells.to_pylist()], pa.string())
+    return cells
+
+
+def arrow_bytes(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
