@@ -42,6 +42,7 @@ class Settings(BaseSettings):
     shortcut: bool = Field(True, description="Answer small requests straight from the HTTP parser")
 
     reload_interval: float = Field(1, ge=0, description="Seconds between looks for a new version; 0 is never")
+    shadow_share: float = Field(0.25, ge=0, le=1, description="Most of the live rows that a candidate scores")
     flagged_log: Path | None = Field(None, description="Folder for a log of flagged rows")
     flagged_log_bytes: int = Field(100_000_000, ge=10_000, description="Size cap of that log")
     log_requests: Literal["errors", "all", "none"] = Field("errors", description="Which requests to log")

@@ -26,7 +26,8 @@ from flowgauge.service.monitoring.flagged import FlaggedLog
 from flowgauge.service.monitoring.logs import logger
 from flowgauge.service.monitoring.metrics import Exporter, RequestMetrics
 from flowgauge.service.monitoring.shared_metrics import SharedMetrics
-from flowgauge.service.runtime.registry import Registry, Slot
+from flowgauge.service.runtime.registry import Registry
+from flowgauge.service.runtime.slot import Slot
 from flowgauge.service.settings import Settings
 
 if TYPE_CHECKING:
@@ -51,8 +52,8 @@ class Worker:
         slots = [
             Slot(folder, run_folder / f"{i}.version", self._load) for i, folder in enumerate(settings.models)
         ]
-        self.registry = Registry(settings, slots, shared, log)
         self.capacity = Capacity(settings, shared)
+        self.registry = Registry(settings, slots, shared, log, self.capacity.is_strained)
         self.watchdog = Watchdog(settings, self.capacity)
         metrics = RequestMetrics(shared)
         for name in self.registry.runners:

@@ -16,6 +16,7 @@ PARTS = {
     "spline": partial(against_peers.compare, arch="spline"),
     "bulk": on_its_own.bulk,
     "shortcut": on_its_own.shortcut,
+    "shadow": on_its_own.shadow,
     "wide": on_its_own.wide,
 }
 

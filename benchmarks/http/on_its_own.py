@@ -1,7 +1,8 @@
-"""flowgauge with large bodies, real rows, other widths, more workers and no shortcut."""
+"""flowgauge with large bodies, real rows, other widths, more workers, a candidate and no shortcut."""
 
 import io
 import os
+import shutil
 import time
 import timeit
 from functools import partial
@@ -12,6 +13,7 @@ import pandas as pd
 
 from benchmarks.http.harness import CORES, SERVER_CORE, Bench, Load, medians, print_table
 from benchmarks.synthetic import synthetic_rows, trained
+from flowgauge.models import store
 from flowgauge.models.model import Model
 from flowgauge.service.api.binary_bodies import ARROW, NPY, write_arrow
 
@@ -87,6 +89,35 @@ def shortcut(bench: Bench) -> None:
         alone, many = medians(runs[name, 1]), medians(runs[name, 64])
         table.append([name, f"{alone.median_ms:.3f}", f"{many.rate:,.0f}", str(alone.errors + many.errors)])
     print_table("The shortcut", ["shortcut", "1 client, median ms", "64 clients, req/s", "errors"], table)
+
+
+def shadow(bench: Bench) -> None:
+    """What a candidate costs callers. Each run is compared with its neighbour, which shares its noise."""
+    folder = shutil.copytree(bench.model("realnvp"), bench.scratch / "shadowed")
+    store.add_version(folder, *store.read(folder), candidate=True)
+    rows, table = synthetic_rows(BULK_ROWS, seed=1), []
+    loads = {
+        "one row, 1 client": Load("/log_prob", {"inputs": rows[:1].tolist()}, 1),
+        "one row, 64 clients": Load("/log_prob", {"inputs": rows[:1].tolist()}, 64),
+        "10,000 rows as .npy": _bulk_loads(rows)[".npy"],
+    }
+    with bench.flowgauge(bench.model("realnvp")) as alone, bench.flowgauge(folder) as beside:
+
+        def counts() -> np.ndarray:
+            return np.array([beside.metric(f"flowgauge_{name}_total") for name in ("shadow_rows", "rows")])
+
+        for name, load in loads.items():
+            before = counts()
+            pairs = [
+                [bench.run(server, load).rate for server in (alone, beside)] for _ in range(bench.rounds)
+            ]
+            without, with_one = np.array(pairs).T
+            changes, share = with_one / without - 1, np.divide(*(counts() - before))
+            change = f"{np.median(changes):+.1%} ({changes.min():+.0%} to {changes.max():+.0%})"
+            table.append([name, f"{np.median(without):,.0f}", change, f"{share:.1%}"])
+    print_table(
+        "A candidate", ["requests", "req/s without", "change, median (range)", "rows shadowed"], table
+    )
 
 
 def _profile(bench: Bench, folder: Path, rows: list, workers: int = 1, explain: bool = False) -> list[str]:

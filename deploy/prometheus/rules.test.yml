@@ -141,6 +141,9 @@ tests:
       - {series: 'flowgauge_requests_total{model="busy",endpoint="log_prob",status="400"}', values: 0x14 0+10x15}
       - {series: 'flowgauge_requests_total{model="quiet",endpoint="log_prob",status="200"}', values: 0+1x30}
       - {series: 'flowgauge_requests_total{model="quiet",endpoint="log_prob",status="400"}', values: 0x4 1x25}
+      # Its callers ask for errors by row, so their requests are all answered.
+      - {series: 'flowgauge_rows_total{model="lenient"}', values: 0+80x30}
+      - {series: 'flowgauge_refused_rows_total{model="lenient"}', values: 0+1x14 34+20x15}
     alert_rule_test:
       - {eval_time: 10m, alertname: FlowgaugeRefusals}
       - eval_time: 28m
@@ -148,7 +151,11 @@ tests:
         exp_alerts:
           - exp_labels: {model: busy, severity: critical}
             exp_annotations:
-              summary: 10% of requests to busy are refused
+              summary: 10% of the requests or rows sent to busy are refused
+              runbook: docs/operations.md#flowgaugerefusals
+          - exp_labels: {model: lenient, severity: critical}
+            exp_annotations:
+              summary: 20% of the requests or rows sent to lenient are refused
               runbook: docs/operations.md#flowgaugerefusals
 
   - name: slow scoring alerts; slow explanations do not

@@ -119,10 +119,13 @@ groups:
         expr: |
           sum by (model) (rate(flowgauge_requests_total{endpoint!="other",status=~"4..",status!="499"}[5m]))
           / sum by (model) (rate(flowgauge_requests_total{endpoint!="other"}[5m])) > 0.05
+          or
+          sum by (model) (rate(flowgauge_refused_rows_total[5m]))
+          / sum by (model) (rate(flowgauge_refused_rows_total[5m]) + rate(flowgauge_rows_total[5m])) > 0.05
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of requests to {{ $labels.model }} are refused"
+          summary: "{{ $value | humanizePercentage }} of the requests or rows sent to {{ $labels.model }} are refused"
           runbook: docs/operations.md#flowgaugerefusals
 
       - alert: FlowgaugeSlow

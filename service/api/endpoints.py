@@ -7,12 +7,13 @@ from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from flowgauge.models.errors import InputError
-from flowgauge.service.api import binary_bodies
+from flowgauge.service.api import binary_bodies, ids
 from flowgauge.service.api.binary_bodies import ARROW, NPY
 from flowgauge.service.api.json_bodies import dump, dump_in_slices
-from flowgauge.service.api.judging import judge, judge_with_reasons
+from flowgauge.service.api.judging import joined, judge, judge_with_reasons
 from flowgauge.service.api.media_types import media_type, reply_type
 from flowgauge.service.api.protocol import (
     ExplainRequest,
@@ -38,9 +39,11 @@ class Endpoints:
         kind = media_type(call)
         request, submission = await self._reader.rows(call, ScoreRequest, kind)
         kind = reply_type(call, kind)
-        fields = await judge(call, submission, request.false_alarm_rate)
+        if kind == NPY and (request.row_errors or submission.ids is not None):
+            raise HttpError(406, "a .npy reply cannot hold ids or errors; ask for JSON or Arrow with Accept")
+        fields = joined(await judge(call, submission, request.false_alarm_rate), submission)
         if kind != JSON:
-            return _binary_reply(fields, kind, submission.runner)
+            return _binary_reply(_typed(fields) if kind == ARROW else fields, kind, submission.runner)
         fields["model"] = submission.runner.label
         return Reply(await dump_in_slices(fields) if call.is_bulk else dump(fields))
 
@@ -98,15 +101,23 @@ class Endpoints:
         return await self._transform(call, "decode", "outputs")
 
     async def _transform(self, call: Call, operation: str, result: str) -> Reply:
-        request, (runner, _, rows) = await self._reader.rows(call, TransformRequest, media_type(call))
+        request, submission = await self._reader.rows(call, TransformRequest, media_type(call))
+        runner, rows = submission.runner, submission.rows
         layers = await runner.run(operation, call, rows, len(rows), request.layers) if len(rows) else [[]]
         fields = {result: layers[-1], **({"layers": tuple(layers)} if request.layers else {})}
         return Reply(await dump_in_slices({**fields, "model": runner.label}))
 
     async def models(self, call: Call) -> Reply:
-        return Reply(
-            dump({"models": [runner.model.describe() for runner in self._registry.runners.values()]})
-        )
+        return Reply(dump({"models": self._registry.describe()}))
+
+
+def _typed(verdicts: dict[str, Any]) -> dict[str, pa.Array]:
+    """For Arrow, with the same types even where every cell is null."""
+    types = {"is_ood": pa.bool_(), "errors": pa.string()}
+    return {
+        name: ids.as_arrow(values) if name == "ids" else pa.array(values, types.get(name, pa.float64()))
+        for name, values in verdicts.items()
+    }
 
 
 def _binary_reply(fields: dict[str, Any], kind: bytes, runner: Runner) -> Reply:

@@ -42,7 +42,7 @@ def parse(body: bytes) -> Any:
 
 async def parse_in_slices(body: bytes, max_rows: int) -> Any:
     """What `parse` gives, without holding the loop. Stops early once "inputs" has over `max_rows` rows."""
-    opening = _INPUTS.search(body, 0, SLICE_BYTES)
+    opening = _INPUTS.search(body)  # "ids" or "history" may come first
     if opening is None or not _opens_the_inputs(body[: opening.end()]):
         return _parse_bounded(body)
     row_end, start = _ROW_END[opening[1]], opening.end()
@@ -73,8 +73,8 @@ async def parse_in_slices(body: bytes, max_rows: int) -> Any:
 
 def _opens_the_inputs(head: bytes) -> bool:
     try:
-        return orjson.loads(head + b"]}").get("inputs") == []
-    except orjson.JSONDecodeError:
+        return _parse_bounded(head + b"]}").get("inputs") == []
+    except InputError:
         return False
 
 

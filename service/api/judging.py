@@ -8,6 +8,7 @@ import numpy as np
 from flowgauge.models.calibration import Verdicts
 from flowgauge.service.api.protocol import ExplainRequest
 from flowgauge.service.api.reading import Submission
+from flowgauge.service.api.row_errors import with_gaps, without
 from flowgauge.service.http.calls import Call
 
 _NO_VERDICTS = Verdicts(np.empty(0), np.empty(0), np.empty(0), np.empty(0, bool))
@@ -17,16 +18,23 @@ async def judge(
     call: Call, submission: Submission, rate: float | None, monitor: bool = True
 ) -> dict[str, Any]:
     """The four outputs by name, at `rate` or the model's own."""
-    runner, sent, rows = submission
+    runner, sent, rows, history, ids, errors = submission
     calibration, monitor = runner.model.calibration, monitor and call.is_monitored
     if rate is not None:
         calibration.check_rate(rate)
     if (log := runner.flagged_log if monitor else None) and sent is rows:
         sent = sent.copy()  # converting a list empties it
+    shadow = runner.shadow if monitor else None
+    excerpt = shadow and shadow.choose(sent, history)
     outputs = await runner.run("log_prob", call, rows, len(rows), monitor) if len(rows) else _NO_VERDICTS
     fields = dict(zip(Verdicts._fields, outputs, strict=True))
+    if shadow and excerpt:
+        shadow.add(excerpt, fields["is_ood"])
+    if errors and monitor:
+        runner.metrics.count_refused(len(errors))
     if log and np.any(fields["is_ood"]):
-        entry = runner.model, call.request_id.decode(), sent, Verdicts(*outputs)
+        ids = without(ids, errors) if ids and errors else ids
+        entry = runner.model, call.request_id.decode(), sent, Verdicts(*outputs), ids
         if call.is_bulk or runner.schema.is_costly:
             await asyncio.to_thread(log.write, *entry)
         else:
@@ -38,7 +46,7 @@ async def judge(
 
 async def judge_with_reasons(call: Call, submission: Submission, request: ExplainRequest) -> dict[str, Any]:
     """The four outputs, and the reasons of every row or of the most unusual ones."""
-    runner, sent, rows = submission
+    runner, sent, rows = submission[:3]
     if isinstance(rows, list) and rows:
         rows = await runner.convert(rows.copy())
     fields = await judge(call, Submission(runner, sent, rows), request.false_alarm_rate, monitor=False)
@@ -47,11 +55,24 @@ async def judge_with_reasons(call: Call, submission: Submission, request: Explai
         chosen = np.argsort(np.negative(fields["score"]), kind="stable")[: request.most_unusual]
     reasons: list[Any] = [()] * len(rows)
     shown = []
+    errors = submission.errors or {}
+    places = without(list(range(len(rows) + len(errors))), errors)  # in the request
     if len(chosen):
         (found,) = await runner.run("explain", call, rows[chosen], len(chosen), request.top)
         cells = await asyncio.to_thread(runner.schema.as_sent, sent, chosen.tolist())
         for index, own, row in zip(chosen.tolist(), found, cells, strict=True):
             runner.schema.quote(own, row)
             reasons[index] = own
-            shown.append({"index": index, "row": row})
-    return fields | {"reasons": reasons} | ({"most_unusual": shown} if request.most_unusual else {})
+            shown.append({"index": places[index], "row": row})
+    fields = joined(fields | {"reasons": reasons}, submission)
+    return fields | ({"most_unusual": shown} if request.most_unusual else {})
+
+
+def joined(fields: dict[str, Any], submission: Submission) -> dict[str, Any]:
+    """The outputs with an entry for each of the request's rows, and its ids and errors if it wants them."""
+    if (errors := submission.errors) is not None:
+        fields = {name: with_gaps(values, errors) for name, values in fields.items()}
+        fields["errors"] = [errors.get(index) for index in range(len(fields["score"]))]
+    if submission.ids is not None:
+        fields["ids"] = submission.ids
+    return fields

@@ -14,12 +14,16 @@ Row = Annotated[
 ]
 Context = Annotated[Any, WithJsonSchema({"oneOf": [_NAMED_ROW, {"type": "array", "items": _NAMED_ROW}]})]
 
+Id = Annotated[Any, WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "integer"}, {"type": "null"}]})]
+
 
 class Request(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-_Model = Annotated[str | None, Field(description='"name", "name:version" or "name:version@checksum"')]
+_Model = Annotated[
+    str | None, Field(description='"name", "name:candidate", "name:version" or "name:version@checksum"')
+]
 _History = Annotated[
     list[Row] | None, Field(description="For a time series: earlier rows, which get no outputs")
 ]
@@ -34,6 +38,9 @@ class ScoreRequest(RowsRequest):
     false_alarm_rate: float | None = Field(None, gt=0, lt=1, description="Replaces the model's own rate")
     history: _History = None
     history_rows: int = Field(0, ge=0, description="Or: this many of the first inputs are the history")
+    ids: list[Id] | None = Field(None, description="One for each row; the reply and the log repeat them")
+    id_column: str | None = Field(None, description="Or, with Arrow or CSV: the column that holds them")
+    row_errors: bool = Field(False, description="Answer the good rows, and give each bad one its error")
 
 
 class ExplainRequest(ScoreRequest):
@@ -55,15 +62,19 @@ class SampleRequest(Request):
 
 
 class ScoreReply(BaseModel):
-    log_prob: list[float] = Field(description="Log-likelihood in nats, in the data's own units")
-    score: list[float] = Field(description="Higher is more unusual")
-    p_value: list[float] = Field(description="Share of normal rows that score at least as high")
-    is_ood: list[bool] = Field(description="p_value <= false_alarm_rate")
+    log_prob: list[float | None] = Field(description="Log-likelihood in nats, in the data's own units")
+    score: list[float | None] = Field(description="Higher is more unusual")
+    p_value: list[float | None] = Field(description="Share of normal rows that score at least as high")
+    is_ood: list[bool | None] = Field(description="p_value <= false_alarm_rate")
     model: str = Field(description="name:version")
+    ids: list[Id] | None = Field(None, description="The request's own, if it had any")
+    errors: list[str | None] | None = Field(None, description="With row_errors: why a row's outputs are null")
 
 
 class ExplainReply(ScoreReply):
-    reasons: list[list[dict[str, Any]]] = Field(description="Per row: column, value, expected, contribution")
+    reasons: list[list[dict[str, Any]] | None] = Field(
+        description="Per row: column, value, expected, contribution"
+    )
     most_unusual: list[dict[str, Any]] | None = Field(None, description="Each one's index and row")
 
 

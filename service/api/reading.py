@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl
 
@@ -12,22 +13,26 @@ from flowgauge.models.errors import InputError
 from flowgauge.models.schema import NO_HISTORY
 from flowgauge.service.api import binary_bodies, json_bodies
 from flowgauge.service.api.binary_bodies import ARROW, NPY
+from flowgauge.service.api.ids import check_ids, take_ids
 from flowgauge.service.api.protocol import (
     ExplainRequest,
     RowsRequest,
     SampleRequest,
+    ScoreRequest,
     TransformRequest,
     validate,
 )
+from flowgauge.service.api.row_errors import find_row_errors, without
 from flowgauge.service.http.calls import JSON, Call, HttpError
 from flowgauge.service.http.capacity import SMALL_BODY_BYTES, Capacity
 from flowgauge.service.runtime.registry import Registry
-from flowgauge.service.runtime.runner import Runner
+from flowgauge.service.runtime.runner import SMALL_REQUEST_ROWS, Runner
 from flowgauge.service.settings import Settings
 
 EXPLAIN_COST = 200  # plain rows that one row to explain counts as in the queue
 LAYERS_COST = 16  # and one row to show at every layer
 MAX_FORECAST_ROWS = 10_000  # each waits for the one before, and takes a model call of its own
+_JOINING = frozenset(("ids", "id_column", "row_errors"))
 
 Shape = TypeVar("Shape", bound=RowsRequest)
 
@@ -36,6 +41,9 @@ class Submission(NamedTuple):
     runner: Runner
     sent: Any  # the rows as the caller gave them
     rows: Any  # the model's array; or, for a list, still `sent`, which the batch converts
+    history: Any = None  # a time series' earlier rows, in the form of `sent`
+    ids: list[Any] | None = None  # of all the request's rows
+    errors: dict[int, str] | None = None  # with row_errors: the rows that `sent` and `rows` leave out
 
 
 class Reader:
@@ -48,6 +56,8 @@ class Reader:
     def pick(self, call: Call, name: str | None) -> Runner:
         runner = self._registry.pick(name)
         call.model = runner.name
+        if runner.is_candidate:  # a trial must not look like drift, or slowness, of the current version
+            call.is_monitored = False
         return runner
 
     def admit(self, call: Call, runner: Runner, request: Any, count: int) -> None:
@@ -90,21 +100,23 @@ class Reader:
             history_rows = getattr(request, "history_rows", 0)
             self.admit(call, runner, request, self.count(runner, len(sent), history_rows))
             self.check_shape(getattr(sent, "shape", ()))
-            return request, await submit(runner, sent, history_rows)
+            return request, await _submit_as_asked(request, runner, sent, history_rows)
         if call.query:
             raise InputError("with a JSON body, options go in the body and not in the URL")
-        request = validate(shape, await self.json(call, body))
+        request = validate(shape, fields := await self.json(call, body))
         runner, inputs = self.pick(call, request.model), request.inputs
         history, history_rows = getattr(request, "history", None), getattr(request, "history_rows", 0)
         if not (history or history_rows or runner.schema.history_rows):
             self.admit(call, runner, request, len(inputs))
+            if not _JOINING.isdisjoint(fields):
+                return request, await _submit_as_asked(request, runner, inputs, 0)
             return request, Submission(runner, inputs, inputs)
         if history and history_rows:
             raise InputError("give either 'history' or 'history_rows', not both")
         if history:
             inputs, history_rows = history + inputs, len(history)
         self.admit(call, runner, request, self.count(runner, len(inputs), history_rows))
-        return request, await submit(runner, inputs, history_rows)
+        return request, await _submit_as_asked(request, runner, inputs, history_rows)
 
     def count(self, runner: Runner, rows: int, history_rows: int) -> int:
         """How many of a request's rows get outputs."""
@@ -130,14 +142,41 @@ class Reader:
             return await asyncio.to_thread(runner.schema.parse, body, runner.max_rows)
 
 
+async def _submit_as_asked(request: RowsRequest, runner: Runner, sent: Any, history_rows: int) -> Submission:
+    """With the ids that the request gives, and without its bad rows if it asks for that."""
+    if not isinstance(request, ScoreRequest):
+        return await submit(runner, sent, history_rows)
+    schema, ids = runner.schema, request.ids
+    if ids is not None:
+        check_ids(ids, len(sent) - history_rows)
+    if request.id_column is not None:
+        sent, ids = await asyncio.to_thread(take_ids, sent, request.id_column, schema)
+        ids = ids[history_rows:]
+    if not request.row_errors:
+        return (await submit(runner, sent, history_rows))._replace(ids=ids)
+    if not isinstance(sent, list):  # whole if it can be, since all its rows settle how a table is written
+        with suppress(InputError):
+            return (await submit(runner, sent, history_rows))._replace(ids=ids, errors={})
+    own = sent[history_rows:]
+    if isinstance(own, list) and len(own) <= SMALL_REQUEST_ROWS and not schema.is_costly:
+        errors = find_row_errors(schema, own)
+    else:
+        errors = await asyncio.to_thread(find_row_errors, schema, own)
+    if len(errors) == len(own):
+        return Submission(runner, [], [], None, ids, errors)
+    if errors:
+        sent = without(sent, {history_rows + index for index in errors})
+    return (await submit(runner, sent, history_rows))._replace(ids=ids, errors=errors)
+
+
 async def submit(runner: Runner, sent: Any, history_rows: int = 0) -> Submission:
     """`sent` is a list as JSON gives it, an array or a table. Its first `history_rows` get no outputs."""
     schema = runner.schema
     if schema.history_rows:  # a batch must not convert these together with another caller's
         history, own = sent[:history_rows], sent[history_rows:]
         if isinstance(sent, list) and len(sent) * len(schema.names) <= json_bodies.SLICE_VALUES:
-            return Submission(runner, own, schema.with_history(history, own))
-        return Submission(runner, own, await asyncio.to_thread(schema.with_history, history, own))
+            return Submission(runner, own, schema.with_history(history, own), history)
+        return Submission(runner, own, await asyncio.to_thread(schema.with_history, history, own), history)
     if isinstance(sent, list):
         return Submission(runner, sent, sent)
     if not isinstance(sent, np.ndarray):

@@ -1,29 +1,39 @@
 // The live strip: the model's recent traffic, from differences between readings of /metrics.
 
+import { identity } from "./shared/api.js";
 import { counted, number, percent } from "./shared/dom.js";
 
 const WINDOW_SECONDS = 60;
-const SAMPLE =
-  /^flowgauge_(request_duration_seconds_bucket|requests_total|rows_total|ood_rows_total)\{(.*)\} (\S+)$/gm;
+const ROW_COUNTERS = [
+  ...["rows", "ood_rows", "shadow_rows", "shadow_ood_rows"],
+  ...["shadow_current_ood_rows", "shadow_disagreements", "shadow_failed_rows"],
+];
+const SAMPLE = new RegExp(
+  `^flowgauge_(request_duration_seconds|requests|${ROW_COUNTERS.join("|")})_(?:bucket|total)\\{(.*)\\} (\\S+)$`,
+  "gm",
+);
 const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/g;
 const NO_MODEL = "none"; // the label of requests that were refused before they named a served model
 
 export class LiveStrip {
   readings = [];
 
-  constructor(root) {
+  /** `trial` shows a candidate beside the current version, on the rows that both have scored. */
+  constructor(root, trial) {
     this.tiles = [...root.children];
+    this.trialTiles = [...trial.children];
   }
 
   /** Forgets the traffic so far, so that it is never shown as recent. */
   clear(note) {
     this.readings = [];
-    for (const tile of this.tiles) fill(tile, "–", note, []);
+    for (const tile of [...this.tiles, ...this.trialTiles]) fill(tile, "–", note, []);
   }
 
   /** Takes the text of /metrics. */
   add(metrics, model) {
-    const reading = parse(metrics, model.name);
+    const versions = [model, model.candidate ?? model].map(identity).join();
+    const reading = { ...parse(metrics, model.name), versions };
     const last = this.readings.at(-1);
     const hasRestarted = [...(last?.statuses ?? [])].some(
       ([status, count]) => !(reading.statuses.get(status) >= count),
@@ -35,12 +45,15 @@ export class LiveStrip {
     if (!recent.length) this.clear("measuring");
     this.readings = [...recent, reading];
     if (recent.length) show(this.tiles, this.readings, model.calibration.false_alarm_rate);
+    // The counters go on from one candidate to the next.
+    const ofThisPair = this.readings.slice(this.readings.findLastIndex((old) => old.versions !== versions) + 1);
+    if (model.candidate) showTrial(this.trialTiles, ofThisPair, model);
   }
 }
 
 function parse(text, name) {
   const [buckets, statuses] = [new Map(), new Map()];
-  const reading = { name, seconds: Date.now() / 1000, buckets, statuses, rows_total: 0, ood_rows_total: 0 };
+  const reading = { name, seconds: Date.now() / 1000, buckets, statuses };
   for (const [, metric, pairs, value] of text.matchAll(SAMPLE)) {
     const { model, endpoint, le, status } = Object.fromEntries(
       [...pairs.matchAll(LABEL)].map(([, key, text]) => [key, text.replace(/\\(["\\])/g, "$1")]),
@@ -61,16 +74,19 @@ function between(first, last) {
   );
   const answers = statuses.find(([status]) => status === "200")?.[1] ?? 0;
   const failures = statuses.filter(([status, count]) => status !== "200" && count);
-  const rows = last.rows_total - first.rows_total;
+  const counts = Object.fromEntries(ROW_COUNTERS.map((name) => [name, last[name] - first[name] || 0]));
   const seconds = last.seconds - first.seconds;
   return {
     answers,
     failures,
-    rows,
+    ...counts,
     seconds,
     errors: failures.reduce((sum, [, count]) => sum + count, 0),
     rate: answers / seconds,
-    flagged: (last.ood_rows_total - first.ood_rows_total) / rows,
+    flagged: counts.ood_rows / counts.rows,
+    byCurrent: counts.shadow_current_ood_rows / counts.shadow_rows,
+    byCandidate: counts.shadow_ood_rows / counts.shadow_rows,
+    byOne: counts.shadow_disagreements / counts.shadow_rows,
     median: quantile(buckets, 0.5),
     slow: quantile(buckets, 0.99),
   };
@@ -85,11 +101,17 @@ function quantile(buckets, share) {
   return high === Infinity ? low : low + ((high - low) * (rank - below)) / (count - below);
 }
 
-function show([rate, errors, latency, flagged], readings, promised) {
+/** The figures over all the readings, and a function that gives one figure's history. */
+function summarise(readings) {
   const all = between(readings[0], readings.at(-1));
   const steps = readings.slice(1).map((reading, at) => between(readings[at], reading));
   const history = (field) =>
     steps.map((step, at) => [readings.at(-1).seconds - readings[at + 1].seconds, step[field]]);
+  return [all, history];
+}
+
+function show([rate, errors, latency, flagged], readings, promised) {
+  const [all, history] = summarise(readings);
   const milliseconds = (seconds) => (seconds ? `${number(1000 * seconds, 2)} ms` : "–");
   const period = `in the last ${Math.round(all.seconds)} s`;
   const causes = all.failures.map(([status, count]) => `${count.toLocaleString("en")} with status ${status}`);
@@ -100,6 +122,23 @@ function show([rate, errors, latency, flagged], readings, promised) {
   const slowest = all.slow ? `99% under ${milliseconds(all.slow)}` : "";
   fill(latency, milliseconds(all.median), slowest, history("median"));
   fill(flagged, all.rows ? percent(all.flagged) : "–", rows, history("flagged"), promised);
+}
+
+function showTrial([current, candidate, disagreements, failures], readings, model) {
+  const [all, history] = summarise(readings);
+  const share = (field) => (all.shadow_rows ? percent(all[field]) : "–");
+  for (const [tile, field, version] of [
+    [current, "byCurrent", model],
+    [candidate, "byCandidate", model.candidate],
+  ]) {
+    const promised = version.calibration.false_alarm_rate;
+    fill(tile, share(field), `${version.model}; ${percent(promised)} promised`, history(field), promised);
+  }
+  const rows = `of ${counted(all.shadow_rows, "row")} that both scored`;
+  fill(disagreements, share("byOne"), rows, history("byOne"));
+  const period = `in the last ${Math.round(all.seconds)} s`;
+  fill(failures, all.shadow_failed_rows.toLocaleString("en"), period, history("shadow_failed_rows"));
+  failures.classList.toggle("alarming", all.shadow_failed_rows > 0);
 }
 
 /** `history` holds pairs of an age in seconds and a value. */

@@ -8,9 +8,10 @@ import { PATIENCE_SECONDS, latest, retryTasks } from "./shared/tasks.js";
 
 const SECONDS_BETWEEN_CHECKS = 2;
 
-const [choice, signIn, live, views] = parts(document, "#model", "#sign-in", "#live", "#views");
+const [choice, signIn, views] = parts(document, "#model", "#sign-in", "#views");
+const [live, trial] = parts(document, "#live", "#trial");
 const [facts, outage, alert, notice] = parts(document, "#facts", "#service-error", "#page-error", "#notice");
-const strip = new LiveStrip(live);
+const strip = new LiveStrip(live, trial);
 const keptWork = new Map(); // by model name
 let wanted = new URLSearchParams(location.search).get("model");
 let models = [];
@@ -26,7 +27,7 @@ async function check() {
     signIn.hidden = true;
     live.hidden = views.hidden = false;
     choose();
-    strip.add(metrics, shown);
+    strip.add(metrics, currentOf(shown));
     retryTasks();
   } catch (error) {
     strip.clear("no answer from the service");
@@ -36,27 +37,38 @@ async function check() {
 }
 
 function askForKey() {
-  live.hidden = views.hidden = true;
+  live.hidden = trial.hidden = views.hidden = true;
   signIn.hidden = false;
   signIn.elements.key.select();
   outage.textContent = hasKey() ? "The service did not accept that key." : "";
 }
 
-/** Shows the served version of the wanted model, unless it is on show already. */
-function choose() {
+const currentOf = (version) => models.find(({ name }) => name === version.name);
+
+/** Shows the wanted model's current version or candidate, unless it is on show already. */
+function choose(byUser = false) {
   wanted ||= models[0].name;
-  const named = models.find(({ name, model }) => wanted === name || wanted === model);
+  const served = new Map(); // by the name that outlives a version
+  for (const model of models) {
+    served.set(model.name, model);
+    if (model.candidate) served.set(`${model.name}:candidate`, model.candidate);
+  }
+  const named = served.get(wanted) ?? [...served.values()].find(({ model }) => wanted === model);
   const model = named ?? models.find(({ name }) => wanted.startsWith(`${name}:`)) ?? models[0];
-  const options = models.map(({ name, model }) => element("option", { value: name }, model));
+  const options = [...served].map(([value, { name, model }]) =>
+    element("option", { value }, value === name ? model : `${model} (candidate)`),
+  );
   if (options.map(({ text }) => text).join() !== [...choice.options].map(({ text }) => text).join())
     choice.replaceChildren(...options);
-  if (choice.value !== model.name) choice.value = model.name;
+  const value = model === currentOf(model) ? model.name : `${model.name}:candidate`;
+  if (choice.value !== value) choice.value = value;
+  trial.hidden = !currentOf(model).candidate;
   choice.parentElement.hidden = false;
   if (shown && identity(shown) === identity(model)) return;
 
   notice.textContent = "";
   if (!named) notice.textContent = `No model called "${wanted}" is served here, so this is ${model.model}.`;
-  else if (shown?.name === model.name)
+  else if (shown?.name === model.name && !byUser)
     notice.textContent = `The service replaced ${versionOf(shown)} with ${versionOf(model)}, which the page now uses.`;
   if (shown?.name !== model.name) strip.clear("measuring");
   shown = model;
@@ -89,7 +101,7 @@ const show = latest(views, alert, async (model, signal) => {
 choice.addEventListener("change", () => {
   wanted = choice.value;
   history.replaceState(null, "", `?${new URLSearchParams({ model: wanted })}`);
-  choose();
+  choose(true);
 });
 signIn.addEventListener("submit", (event) => {
   event.preventDefault();

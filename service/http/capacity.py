@@ -58,6 +58,10 @@ class Capacity:
         self._rows[is_bulk] += held
         self._gauge[0] += held
 
+    def is_strained(self) -> bool:
+        """Whether it is well on the way to refusing requests, so that work nobody waits for should go."""
+        return self.is_backed_up or 2 * max(self._rows) > self._max_queued_rows
+
     def release(self, call: Call) -> None:
         self._bytes -= call.held_bytes
         self._rows[call.is_bulk] -= call.held_rows

@@ -35,14 +35,17 @@ class FlaggedLog:
                 f"the flagged-row log {self._path} cannot be written: {error.strerror}"
             ) from None
 
-    def write(self, model: "Model", request_id: str, sent: Any, verdicts: Verdicts) -> None:
+    def write(
+        self, model: "Model", request_id: str, sent: Any, verdicts: Verdicts, ids: list[Any] | None
+    ) -> None:
         """Log the flagged ones among a request's rows, as the caller sent them."""
         flagged = np.flatnonzero(verdicts.is_ood).tolist()
         shared = {"time": datetime.now(UTC), "model": model.label, "request_id": request_id}
         lines = []
         for index, row in zip(flagged, model.schema.as_sent(sent, flagged), strict=True):
             outputs = {name: getattr(verdicts, name)[index] for name in ("log_prob", "score", "p_value")}
-            lines.append(dump({**shared, **outputs, "row": row}) + b"\n")
+            own_id = {"id": ids[index]} if ids else {}
+            lines.append(dump({**shared, **own_id, **outputs, "row": row}) + b"\n")
         with self._lock:
             try:
                 self._append([line for line in lines if len(line) <= self._max_file_bytes])

@@ -38,17 +38,27 @@ FAMILIES = {
     "request_duration_seconds": Family("histogram", "From headers to an answer or a timeout", SECONDS),
     "rows": Family("counter", "Rows scored"),
     "ood_rows": Family("counter", "Rows flagged at the model's own false-alarm rate"),
+    "refused_rows": Family("counter", "Rows that got an error of their own, in requests that were answered"),
     "sampled_rows": Family("counter", "Rows drawn"),
     "p_value": Family("histogram", "P-values of the rows scored", P_VALUES),
     "missing_values": Family("counter", "Missing cells in the rows scored"),
     "unseen_values": Family("counter", "Categories not seen in training, in the rows scored"),
     "tail_values": Family("counter", "Values outside the column's central 98% in training"),
+    "shadow_rows": Family("counter", "Rows that the candidate scored too"),
+    "shadow_ood_rows": Family("counter", "Of the shadowed rows, those that the candidate flagged"),
+    "shadow_current_ood_rows": Family("counter", "Of the shadowed rows, those the current version flagged"),
+    "shadow_disagreements": Family("counter", "Of the shadowed rows, those that only one version flagged"),
+    "shadow_failed_rows": Family("counter", "Rows that the candidate refused or failed on"),
     "batch_rows": Family("histogram", "Rows per model call", ROWS),
     "queue_wait_seconds": Family("histogram", "Time spent waiting for a model call", SECONDS),
     "model_duration_seconds": Family("histogram", "Time per model call, conversion included", SECONDS),
     "reloads": Family("counter", "Attempts to swap in another version, one per worker"),
     "reload_failing": Family("gauge", "1 while the folder's current version is refused", combine=max),
     "model_version": Family("gauge", "Version served, the lowest among workers", combine=min),
+    "candidate_version": Family(
+        "gauge", "Candidate loaded, the lowest among workers; 0 if none", combine=min
+    ),
+    "candidate_failing": Family("gauge", "1 while the folder's candidate is refused", combine=max),
     "calibration_rows": Family("gauge", "Rows behind the p-values", combine=max),
     "expected_ood_ratio": Family("gauge", "Share of normal rows that the model flags", combine=max),
     "expected_p_value_ratio": Family("gauge", "Share of normal rows with a p-value up to le", combine=max),
@@ -117,6 +127,7 @@ class ModelMetrics:
     def __init__(self, shared: SharedMetrics, model: "Model") -> None:
         self._shared, self._model, self._labels = shared, model, {"model": model.name}
         self._rows, self._flagged, self._sampled = map(self._cell, ("rows", "ood_rows", "sampled_rows"))
+        self._refused = self._cell("refused_rows")
         self._p_values = Histogram(shared, "p_value", self._labels)
         self._tails = Tails(model.usual_columns())
         columns = [{**self._labels, "column": column.name} for column in model.schema.columns]
@@ -162,9 +173,36 @@ class ModelMetrics:
             if in_tails is not None:
                 self._in_tails += in_tails
 
+    def count_refused(self, count: int) -> None:
+        with self._lock:
+            self._refused[0] += count
+
     def count_sampled(self, count: int) -> None:
         with self._lock:
             self._sampled[0] += count
+
+
+class ShadowMetrics:
+    """The candidate's verdicts beside the current version's, each at its own rate, on the same rows."""
+
+    _lock = threading.Lock()  # a replaced candidate's last call may overlap the next one's first
+
+    def __init__(self, shared: SharedMetrics, model: str) -> None:
+        self._rows, self._flagged, self._flagged_by_current, self._disagreements, self._failed = (
+            shared.cells(f"shadow_{name}", [{"model": model}])
+            for name in ("rows", "ood_rows", "current_ood_rows", "disagreements", "failed_rows")
+        )
+
+    def count_compared(self, current: np.ndarray, candidate: np.ndarray) -> None:
+        with self._lock:
+            self._disagreements[0] += int(np.count_nonzero(current != candidate))
+            self._flagged[0] += int(np.count_nonzero(candidate))
+            self._flagged_by_current[0] += int(np.count_nonzero(current))
+            self._rows[0] += len(current)
+
+    def count_failed(self, count: int) -> None:
+        with self._lock:
+            self._failed[0] += count
 
 
 class Exporter:

@@ -45,10 +45,24 @@ class SharedMetrics:
                 with self._index.open("a") as index:
                     index.write(f"{start} {key}\n")
             except OSError:
-                return memoryview(bytearray(8 * count)).cast("d")  # serving matters more than counting
+                return _private_cells(count)  # serving matters more than counting
             self._used += count
             self._blocks[key] = self._cells[start : start + count]
         return self._blocks[key]
+
+
+class UnsharedMetrics(SharedMetrics):
+    """Cells that no scrape reads, for a candidate, whose counts must not mix with the current version's."""
+
+    def __init__(self) -> None:
+        pass
+
+    def cells(self, name: str, label_sets: Sequence[dict[str, str]], size: int = 1) -> "memoryview[float]":
+        return _private_cells(size * len(label_sets))
+
+
+def _private_cells(count: int) -> "memoryview[float]":
+    return memoryview(np.zeros(count).data)
 
 
 def read_shared_metrics(folder: Path) -> Iterator[tuple[int, list[Entry]]]:

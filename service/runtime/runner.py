@@ -15,6 +15,7 @@ from flowgauge.service.monitoring.metrics import BatchMetrics, ModelMetrics
 from flowgauge.service.monitoring.shared_metrics import SharedMetrics
 from flowgauge.service.runtime.batcher import Batcher, Outputs, join_outputs
 from flowgauge.service.runtime.operations import Operations
+from flowgauge.service.runtime.shadow import Shadow
 from flowgauge.service.settings import Settings
 
 if TYPE_CHECKING:
@@ -28,7 +29,12 @@ SLOW_BATCH_ROWS = 8  # for explanations and costly rows, which take milliseconds
 
 class Runner:
     def __init__(
-        self, model: "Model", settings: Settings, shared: SharedMetrics, log: FlaggedLog | None
+        self,
+        model: "Model",
+        settings: Settings,
+        shared: SharedMetrics,
+        log: FlaggedLog | None,
+        is_candidate: bool = False,
     ) -> None:
         self.model = model
         self.name: str = model.name
@@ -36,6 +42,8 @@ class Runner:
         self.schema = model.schema
         self.metrics = ModelMetrics(shared, model)
         self.flagged_log = log
+        self.is_candidate = is_candidate
+        self.shadow: Shadow | None = None  # of its candidate, if it has one
         self.broken = False
         self.row_cost = max(1, self.schema.width // PLAIN_ROW_VALUES)
         # Binds only for images, where a few bytes of the body become many pixels.

@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import httpx
 import pytest
 import yaml
 
+from flowgauge.models import store
 from tests.deploy.files import DASHBOARDS, DEPLOY, program, read_yaml, run
 from tests.serving import free_port, serve
 from tests.tables import mixed_rows
@@ -125,12 +127,14 @@ class Watched:
 @pytest.fixture(scope="module")
 def watched(mixed_model, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
+    model = shutil.copytree(mixed_model, folder / "mixed")
+    store.add_version(model, *store.read(model), candidate=True)
     run(sys.executable, DEPLOY / "compose/make_secrets.py", folder / "key")
     with (
         webhook() as (url, notified),
         alertmanager(folder, url) as address,
         prometheus(folder, port, folder / "key", address) as client,
-        serve(mixed_model, port=port, api_key_file=folder / "key") as server,
+        serve(model, port=port, api_key_file=folder / "key") as server,
     ):
         server.wait_until(lambda: client.get("/-/ready").status_code == 200)
         yield Watched(server, client, notified)

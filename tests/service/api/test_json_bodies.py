@@ -51,3 +51,9 @@ def test_writing_in_slices_equals_writing_whole():
         "e": "é",
     }
     assert asyncio.run(json_bodies.dump_in_slices(value)) == json_bodies.dump(value)
+
+
+def test_many_rows_are_sliced_even_behind_a_long_field():
+    body = {"ids": list(range(40)), "inputs": [[1, 2, 3]] * 40}
+    with patch.object(json_bodies, "MAX_UNSLICED_VALUES", 100):
+        assert parse_in_slices(json.dumps(body)) == body

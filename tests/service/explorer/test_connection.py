@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 
+from flowgauge.models import store
 from tests.service.explorer.browsing import (
     KEY,
     check_file,
@@ -49,7 +50,8 @@ def test_a_new_version_scores_the_typed_row_and_the_file_again(page, server, fol
     page.get_by_role("textbox", name="bytes").fill("98765")
     row = typed_row(page)
 
-    train(folder / "changing", mixed_rows(1000, seed=1).iloc[:, ::-1])
+    train(folder / "changing", mixed_rows(1000, seed=1).iloc[:, ::-1], candidate=True)
+    store.promote(folder / "changing", force=True)
     expect(page.locator("#notice")).to_contain_text("with changing:2")
     settle(page)
     assert typed_row(page) == row[::-1]
@@ -59,7 +61,8 @@ def test_a_new_version_scores_the_typed_row_and_the_file_again(page, server, fol
     check_file(page, server, "changing:2", frame)
 
     scores = shown(page, ".results .score")
-    train(folder / "changing", mixed_rows(1000).rename(columns={"fee": "price"}))
+    train(folder / "changing", mixed_rows(1000).rename(columns={"fee": "price"}), candidate=True)
+    store.promote(folder / "changing", force=True)
     expect(page.locator("#file .error")).to_contain_text("'price' is absent")
     expect(page.locator("#file [role=status]")).to_contain_text("by changing:2")
     expect(page.locator("#file [role=status]")).to_contain_text("no longer served")
