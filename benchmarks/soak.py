@@ -1,6 +1,7 @@
 """A bounded soak of a real server on loopback: `python -m benchmarks.soak`. Exits 1 if a check fails.
 
-Mixed requests, 5% of them malformed, through model swaps; then 5x overload; then a killed worker.
+Mixed requests, 5% of them malformed, through rounds of candidate, shadow, promote, rollback and prune, with
+each change to the folder killed part-way; then 5x overload; then a killed worker.
 """
 
 import argparse
@@ -21,6 +22,7 @@ import orjson
 import pandas as pd
 
 import flowgauge
+from benchmarks.killed_changes import KilledChanges
 from flowgauge.models import store
 from flowgauge.models.model import Model
 from flowgauge.service.api.binary_bodies import ARROW, write_arrow
@@ -65,7 +67,9 @@ class Connection:
 class Case:
     request: bytes
     status: int = 200
-    log_prob: list[list[float]] = field(default_factory=list)  # by even versions, and by odd ones
+    log_prob: list[list[float]] = field(default_factory=list)  # by each of the trained models
+    ids: list[str] | None = None
+    asks_for_candidate: bool = False
 
 
 def make_table(count: int, seed: int, shift: float = 0) -> pd.DataFrame:
@@ -86,6 +90,15 @@ def make_cases(models: list[Model]) -> tuple[list[Case], list[Case]]:
                 "/log_prob", {"inputs": table.to_dict("records") if seed % 2 else table.values.tolist()}
             )
         good.append(Case(request, 200, answers))
+    for seed in range(10):
+        table, ids = make_table(2, 400 + seed), [f"{seed}-a", f"{seed}-b"]
+        answers = [model.evaluate(model.schema.from_frame(table))[0].tolist() for model in models]
+        body = {
+            "inputs": table.to_dict("records"),
+            "ids": ids,
+            "model": "soak:candidate" if seed < 2 else None,
+        }
+        good.append(Case(wire("/log_prob", body), 200, answers, ids, asks_for_candidate=seed < 2))
     for seed in range(18):
         answers = [model.sample(model.noise(3, seed))[1].tolist() for model in models]
         good.append(Case(wire("/sample", {"n": 3, "seed": seed}), 200, answers))
@@ -98,12 +111,16 @@ def make_cases(models: list[Model]) -> tuple[list[Case], list[Case]]:
 
 
 class Soak:
-    def __init__(self, server: Server, folder: Path, requests: int, swaps: int) -> None:
-        self.server, self.folder, self.requests, self.swaps = server, folder, requests, swaps
-        self.good, self.bad = make_cases([Model.load(folder, version, "cpu") for version in (2, 1)])
+    def __init__(self, server: Server, trained: list[Path], requests: int, rounds: int) -> None:
+        """The first of `trained` is served. The others take turns as its candidate."""
+        self.server, self.folder, self.requests, self.rounds = server, trained[0], requests, rounds
+        self.good, self.bad = make_cases([Model.load(folder, device="cpu") for folder in trained])
+        self.contents = [store.read(folder) for folder in trained]
+        self.sources = {1: 0}  # for each version, which of the trained models it is
+        self.changes = KilledChanges()
         self.statuses: Counter[int] = Counter()
         self.sent = self.wrong = self.rows = self.flagged = 0
-        self.versions: set[int] = set()
+        self.versions: set[int] = set()  # that have answered as the current one
         self.memory: list[float] = []
         self.is_swapping = True
         self.results: list[tuple[str, str, bool]] = []
@@ -115,6 +132,8 @@ class Soak:
             case = choice.choice(self.bad if choice.random() < MALFORMED_SHARE else self.good)
             status, _, body = await connection.send(case.request)
             self.statuses[status] += 1
+            if case.asks_for_candidate and status == 404:  # there is none at the moment
+                continue
             self.wrong += status != case.status or (
                 status == 200 and not self.is_right(case, orjson.loads(body))
             )
@@ -122,39 +141,81 @@ class Soak:
 
     def is_right(self, case: Case, reply: dict) -> bool:
         version = int(reply["model"].rpartition(":")[2])
-        self.versions.add(version)
-        self.rows += len(reply.get("is_ood", ()))
-        self.flagged += sum(reply.get("is_ood", ()))
-        found, wanted = reply["log_prob"], case.log_prob[version % 2]
+        if not case.asks_for_candidate:
+            self.versions.add(version)
+            self.rows += len(reply.get("is_ood", ()))
+            self.flagged += sum(reply.get("is_ood", ()))
+        if reply.get("ids") != case.ids or (case.asks_for_candidate and version == 1):
+            return False
+        found, wanted = reply["log_prob"], case.log_prob[self.sources[version]]
         pairs = zip(found, wanted, strict=False)
         return len(found) == len(wanted) and all(abs(a - b) <= 1e-3 * (1 + abs(b)) for a, b in pairs)
 
-    def swap_all(self) -> None:
-        """Spread over the requests, add versions that alternate between the two trained ones."""
-        server = self.server
+    def run_rounds(self) -> None:
+        """Spread over the requests."""
         try:
-            for swap in range(1, self.swaps + 1):
-                server.wait_until(lambda swap=swap: self.sent >= swap * self.requests // (self.swaps + 1))
-                self.memory.append(server.metric("flowgauge_resident_memory_bytes"))
-                manifest, files = store.read(self.folder, 2 - swap % 2)
-                version = store.add_version(self.folder, manifest, files)
-                server.wait_until(lambda version=version: server.metric("flowgauge_model_version") == version)
+            for done in range(self.rounds):
+                due = (done + 1) * self.requests // (self.rounds + 1)
+                self.server.wait_until(lambda due=due: self.sent >= due)
+                self.memory.append(self.server.metric("flowgauge_resident_memory_bytes"))
+                self.run_round(source=1 + done % (len(self.contents) - 1))
         finally:
             self.is_swapping = False
 
+    def run_round(self, source: int) -> None:
+        """Each change is killed first, and then made again if it had not yet taken effect."""
+        server, folder, attempt = self.server, self.folder, self.changes.attempt
+
+        def wait_for(gauge: str, value: int | None) -> None:
+            server.wait_until(lambda: server.metric(f"flowgauge_{gauge}") == value)
+
+        newest = max(store.versions(folder))
+        self.sources |= dict.fromkeys((newest + 1, newest + 2), source)  # a killed try may use up a number
+        attempt(store.add_version, folder, *self.contents[source], candidate=True)
+        assert store.current_version(folder) == 1
+        version = store.candidate_version(folder) or store.add_version(
+            folder, *self.contents[source], candidate=True
+        )
+        wait_for("candidate_version", version)
+        before = server.metric("flowgauge_shadow_rows_total")
+        server.wait_until(lambda: server.metric("flowgauge_shadow_rows_total") > before)
+
+        attempt(store.promote, folder)
+        if store.current_version(folder) != version:
+            store.promote(folder)
+        wait_for("model_version", version)
+        server.wait_until(lambda: version in self.versions)
+
+        attempt(store.rollback, folder)
+        if store.current_version(folder) != 1:
+            store.rollback(folder)
+        wait_for("model_version", 1)
+
+        attempt(store.prune, folder, 1)
+        store.prune(folder, 1)
+        assert store.versions(folder) == [1, version] and store.candidate_version(folder) is None
+
     async def mixed_traffic(self) -> None:
-        await asyncio.gather(asyncio.to_thread(self.swap_all), *map(self.client, range(CLIENTS)))
+        await asyncio.gather(asyncio.to_thread(self.run_rounds), *map(self.client, range(CLIENTS)))
         server, statuses = self.server, dict(sorted(self.statuses.items()))
         self.check("wrong answers", f"{self.wrong} in {self.sent:,} requests", self.wrong == 0)
         self.check("statuses", str(statuses), max(statuses) < 500)
-        self.check("versions that answered", str(len(self.versions)), len(self.versions) == self.swaps + 1)
+        self.check("versions that answered", str(len(self.versions)), len(self.versions) == self.rounds + 1)
+        kills = self.changes.kills
+        self.check("changes killed part-way", str(dict(kills)), len(kills) == 4)
+        shadowed, failed = (
+            server.metric(f"flowgauge_shadow_{name}_total") for name in ("rows", "failed_rows")
+        )
+        refused = server.metric("flowgauge_reloads_total", result="failed") + server.log().count("is refused")
+        found = f"{shadowed:,.0f} rows, {failed:.0f} failed; {refused:.0f} versions refused"
+        self.check("shadow", found, 0 < shadowed < self.rows and failed == refused == 0)
         counted = {
             status: server.metric("flowgauge_requests_total", status=str(status)) for status in statuses
         }
         totals = [server.metric(f"flowgauge_{name}_total") for name in ("requests", "rows", "ood_rows")]
         are_equal = counted == statuses and totals == [self.sent, self.rows, self.flagged]
         self.check("counters equal the client's", f"{self.rows:,} rows, {self.flagged:,} flagged", are_equal)
-        warm = self.memory[int(WARM_UP_SHARE * self.swaps) :]
+        warm = self.memory[int(WARM_UP_SHARE * self.rounds) :]
         warm.append(server.metric("flowgauge_resident_memory_bytes"))
         growth = max(warm) / warm[0] - 1
         self.check("memory after warm-up", f"{warm[0] / 2**20:.0f} MiB, at most {growth:+.1%}", growth <= 0.1)
@@ -224,16 +285,20 @@ class Soak:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=1_000_000)
-    parser.add_argument("--swaps", type=int, default=50)
+    parser.add_argument("--rounds", type=int, default=50)
     parser.add_argument("--limit", type=float, default=1200, help="seconds after which a phase is given up")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="flowgauge-soak-") as scratch:
-        folder = Path(scratch) / "soak"
-        for seed in (1, 2):  # on different data, so that an answer from the wrong version shows
+        trained = [Path(scratch) / name for name in ("soak", "second", "third")]
+        for seed, folder in enumerate(
+            trained, 1
+        ):  # on different data, so that a wrong version's answer shows
             detector = flowgauge.FlowDetector(epochs=2, random_state=seed, device="cpu")
             detector.fit(make_table(3000, seed, shift=seed / 2)).save(folder)
-        with serve(folder, workers=WORKERS, reload_interval=0.1, log_requests="none", device="cpu") as server:
-            soak = Soak(server, folder, arguments.requests, arguments.swaps)
+        with serve(
+            trained[0], workers=WORKERS, reload_interval=0.1, log_requests="none", device="cpu"
+        ) as server:
+            soak = Soak(server, trained, arguments.requests, arguments.rounds)
             print("| check | found | |\n| --- | --- | --- |")
             asyncio.run(asyncio.wait_for(soak.mixed_traffic(), arguments.limit))
             asyncio.run(asyncio.wait_for(soak.overload(), arguments.limit))
