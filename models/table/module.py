@@ -10,10 +10,11 @@ from flowgauge.models.manifest import Manifest
 from flowgauge.models.migrations import upgrade_manifest, upgrade_weights
 from flowgauge.models.table.density.joint import TableDensity
 from flowgauge.models.table.schema import TableSchema
-from flowgauge.models.table.scoring.fusion import FusedScorer
-from flowgauge.models.table.scoring.likelihood import SATURATED_PENALTY, LikelihoodScorer
+from flowgauge.models.table.scoring import format1
+from flowgauge.models.table.scoring.ensemble import EnsembleScorer
+from flowgauge.models.table.scoring.likelihood import LikelihoodScorer
 
-SCORERS: dict[str, Any] = {scorer.name: scorer for scorer in (LikelihoodScorer, FusedScorer)}
+SCORERS: dict[str, Any] = {scorer.name: scorer for scorer in (LikelihoodScorer, EnsembleScorer)}
 
 
 class TableModule(nn.Module):
@@ -21,17 +22,15 @@ class TableModule(nn.Module):
         super().__init__()
         self.density = density
         self.scorer = scorer
-        self.saturated_penalty = SATURATED_PENALTY
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         return self.evaluate(rows)
 
     def evaluate(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """`log_prob` and `score` in one pass. A saturated number outranks everything else."""
+        """`log_prob` and `score` in one pass."""
         cells, context, unseen, far = self.density.split(rows)
         log_prob = self.density(cells, context)
-        score = self.scorer(rows, cells, log_prob, unseen) + far.double() * self.saturated_penalty
-        return log_prob.double(), score
+        return log_prob.double(), self.scorer(rows, cells, log_prob, unseen, far)
 
     def log_prob(self, rows: Tensor) -> Tensor:
         cells, context, _, _ = self.density.split(rows)
@@ -61,6 +60,7 @@ def rebuild(manifest: Manifest, weights: dict[str, Tensor]) -> TableModule:
     state = {
         key.removeprefix("scorer."): value for key, value in weights.items() if key.startswith("scorer.")
     }
-    module = TableModule(density, SCORERS[manifest["scorer"]["name"]].from_state(state))
+    name = manifest["scorer"]["name"]
+    module = TableModule(density, format1.scorer(name, state) or SCORERS[name].from_state(state))
     module.load_state_dict(weights)
     return module.eval()

@@ -6,7 +6,8 @@ import numpy as np
 
 from flowgauge.models.table.column import Column
 
-MAX_CATEGORIES = 200
+MAX_CATEGORIES = 1000
+MAX_BESIDE_POOL = 200  # where some must be pooled anyway, more names would slow the flow for little gain
 NOVELTY_SHARE = 0.002  # where new categories come more often than this, "other" is a normal outcome
 
 
@@ -17,10 +18,11 @@ def learn_categories(column: Column, known: np.ndarray) -> tuple[Column, np.ndar
     """
     counts = np.bincount(known.astype(np.int64), minlength=len(column.categories))
     by_count = np.argsort(-counts, kind="stable")
-    kept = np.sort(by_count[counts[by_count] > 1][:MAX_CATEGORIES])
+    repeated = by_count[counts[by_count] > 1]
+    kept = np.sort(repeated if len(repeated) <= MAX_CATEGORIES else repeated[:MAX_BESIDE_POOL])
     codes = np.full(len(counts), float(len(kept)))
     codes[kept] = np.arange(len(kept))
     # By Good and Turing, the share of values seen once estimates the chance that the next one is new.
-    pools = (counts == 1).sum() > NOVELTY_SHARE * len(known) or (counts > 1).sum() > MAX_CATEGORIES
+    pools = (counts == 1).sum() > NOVELTY_SHARE * len(known) or len(kept) < len(repeated)
     levels = [float(code) for code in range(len(kept) + bool(pools))]
     return replace(column, categories=[column.categories[code] for code in kept], levels=levels), codes

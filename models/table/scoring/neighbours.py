@@ -1,92 +1,105 @@
-"""A row compared with its nearest normal rows.
-
-A flow is smooth, so it misses a row that falls in a small gap between normal ones. Neighbours see that.
-"""
+"""A row compared with normal rows: with its nearest ones, and with a few that stand for the bulk."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-
-from flowgauge.models.table.scoring.views import Views
-
-NEIGHBOURS = 32
-LANDMARKS = 256
-NEAR_LANDMARKS = 16
+from torch.nn.functional import linear
 
 
-class Local(NamedTuple):
-    """A row against the weighted mean of its neighbours."""
-
-    residual: Tensor  # [rows, features], robust
-    rank_residual: Tensor  # [rows]: the length of the same in ranks
-    distance: Tensor  # [rows]: the mean city-block distance to the neighbours, plain
-    remoteness: Tensor  # [rows]: the root mean square distance to the nearest landmarks
+def squared_length(vectors: Tensor) -> Tensor:
+    return (vectors * vectors).sum(1, True)
 
 
-def position(views: Views) -> Tensor:
-    """Where neighbours are sought."""
-    return views.robust + views.ranks
+class Neighbourhood(NamedTuple):
+    """Distances are squared, and [rows, 1]. Means favour the nearest references."""
 
-
-def length(vectors: Tensor) -> Tensor:
-    return (vectors * vectors).sum(1).sqrt()
+    nearest: Tensor
+    mean: Tensor
+    core: Tensor  # to a reference, plus that reference's own remoteness: the least such sum
+    residual: Tensor  # [rows, width]: from the row to the references' mean
+    moments: Tensor  # [rows, width]: the mean squared offset to them along each axis
+    ranks: Tensor  # [rows, width]: their mean ranks
 
 
 class References(nn.Module):
-    """A capped number of fitting rows, and a few landmarks that follow the bulk of the data.
+    """Fitting rows, sorted into cells of one size. Only the cells with the nearest `centres` are searched.
 
-    `softening` is a usual squared distance to a nearest neighbour; closer ones gain little more weight.
+    `positions` and `ranks` are [cells, size, width], and `remoteness` is [cells, size]. A squared distance
+    under `softening` gains little more weight. Of the `searched` cells, those in the last `fade` of the way
+    from the nearest to the first that is left out count less and less, so the score does not jump where
+    one cell takes the place of another.
     """
 
     def __init__(
-        self, positions: Tensor, ranks: Tensor, plain: Tensor, landmarks: Tensor, softening: Tensor
+        self,
+        centres: Tensor,
+        positions: Tensor,
+        ranks: Tensor,
+        remoteness: Tensor,
+        softening: Tensor,
+        searched: Tensor,
+        fade: Tensor,
     ) -> None:
         super().__init__()
-        self.positions, self.ranks, self.plain = nn.Buffer(positions), nn.Buffer(ranks), nn.Buffer(plain)
-        self.landmarks, self.softening = nn.Buffer(landmarks), nn.Buffer(softening)
-        self.half_squares = nn.Buffer(-0.5 * positions.square().sum(1), persistent=False)
-        self.landmark_squares = nn.Buffer(landmarks.square().sum(1), persistent=False)
-        # One short of all, so that fitting can leave a row's own copy out.
-        self.count = max(1, min(NEIGHBOURS, len(positions) - 1))
-        self.landmark_count = max(1, min(NEAR_LANDMARKS, len(landmarks) // 4))
+        self.centres, self.positions, self.ranks = nn.Buffer(centres), nn.Buffer(positions), nn.Buffer(ranks)
+        self.remoteness, self.softening = nn.Buffer(remoteness), nn.Buffer(softening)
+        self.searched, self.fade = nn.Buffer(searched), nn.Buffer(fade)
+        self.half_squares = nn.Buffer(-0.5 * centres.square().sum(1), persistent=False)
+        self.count, self.size, self.width = int(searched), positions.shape[1], positions.shape[2]
+        self.slots, self.rank_width = self.count * self.size, ranks.shape[2]
+        self.spread = nn.Buffer(torch.eye(self.count).repeat_interleave(self.size, 1), persistent=False)
 
-    def closeness(self, points: Tensor) -> Tensor:
-        """[rows, references], in the order of the distances but too roughly rounded to stand for them."""
-        return nn.functional.linear(points, self.positions, self.half_squares)
+    def route(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The cells to search, and the share, above 0 and up to 1, by which each of their rows counts."""
+        closeness = linear(points.to(self.centres.dtype), self.centres, self.half_squares)
+        closeness, cells = closeness.topk(self.count + 1)
+        leads = (closeness[:, : self.count] - closeness[:, self.count :]).float() + 1e-12
+        shares = (leads / (leads[:, :1] * self.fade)).clamp(1e-6, 1.0)
+        return cells[:, : self.count], shares @ self.spread
 
-    def forward(self, views: Views) -> Local:
-        points = position(views)
-        return self.compare(views, points, self.closeness(points))
-
-    def compare(self, views: Views, points: Tensor, closeness: Tensor) -> Local:
-        nearest = closeness.topk(self.count, sorted=False)[1]
-        offsets = torch.embedding(self.positions, nearest) - points[:, None]
-        squares = (offsets * offsets).sum(2)
-        # The farthest neighbour weighs next to nothing, so the score does not jump when rounding swaps it.
-        edge = squares.amax(1, keepdim=True) * 1.00001 + 1e-9
-        weights = (edge - squares) / (squares + self.softening)
-        weights = weights / weights.sum(1, keepdim=True)
-        shift = (weights[:, None] @ offsets).flatten(1)
-        rank_shift = (weights[:, None] @ torch.embedding(self.ranks, nearest)).flatten(1) - views.ranks
-        distances = (torch.embedding(self.plain, nearest) - views.plain[:, None]).abs().sum(2)
-        return Local(
-            shift - rank_shift, length(rank_shift), (weights * distances).sum(1), self.remoteness(points)
+    def forward(self, points: Tensor) -> Neighbourhood:
+        cells, shares = self.route(points)
+        # Repeating the row is quicker than broadcasting it over a few columns.
+        offsets = torch.embedding(self.positions.flatten(1), cells).flatten(1) - points.repeat(1, self.slots)
+        offsets = offsets.reshape(-1, self.slots, self.width)
+        squared = offsets * offsets
+        distances = squared.sum(2)
+        softened = distances + self.softening
+        # Dividing by the share moves a fading reference away, even one that the row equals.
+        faded = softened / shares
+        least = faded.amin(1, True)
+        weights = least / softened
+        weights = weights * weights * shares
+        weights = (weights / weights.sum(1, True))[:, None]
+        moments = (weights @ squared).flatten(1)
+        remoteness = torch.embedding(self.remoteness, cells).flatten(1)
+        ranks = torch.embedding(self.ranks.flatten(1), cells).reshape(-1, self.slots, self.rank_width)
+        return Neighbourhood(
+            least,
+            moments.sum(1, True),
+            (faded + remoteness / shares).amin(1, True),
+            (weights @ offsets).flatten(1),
+            moments,
+            (weights @ ranks).flatten(1),
         )
 
-    def remoteness(self, points: Tensor) -> Tensor:
-        partial = nn.functional.linear(-2 * points, self.landmarks, self.landmark_squares)
-        near = partial.topk(self.landmark_count, largest=False, sorted=False)[0].mean(1)
-        # The constant keeps the root away from 0, where it would magnify rounding.
-        return ((near + (points * points).sum(1)).clamp(min=0.0) + 0.25).sqrt()
 
+class Landmarks(nn.Module):
+    """The squared distance to the nearest row of a small random sample, as a mean over several samples.
 
-class Whitening(nn.Module):
-    """The Mahalanobis length, up to a factor: a vector is shortened along each of the usual `directions`."""
+    Few samples hold a row of any small group, so its rows are remote even if some were among the fitting
+    rows. `samples` is [samples, rows, width].
+    """
 
-    def __init__(self, directions: Tensor, cuts: Tensor) -> None:
+    def __init__(self, samples: Tensor) -> None:
         super().__init__()
-        self.directions, self.cuts = nn.Buffer(directions), nn.Buffer(cuts)
+        self.samples = nn.Buffer(samples)
+        self.count, self.size = samples.shape[:2]
+        rows = samples.transpose(0, 1).flatten(0, 1)
+        self.weight = nn.Buffer(-2 * rows, persistent=False)
+        self.bias = nn.Buffer(rows.square().sum(1), persistent=False)
 
-    def forward(self, vectors: Tensor) -> Tensor:
-        return length(vectors - (vectors @ self.directions * self.cuts) @ self.directions.t())
+    def forward(self, points: Tensor) -> Tensor:
+        partial = linear(points, self.weight, self.bias).reshape(-1, self.size, self.count)
+        return partial.amin(1).mean(1, True) + squared_length(points)

@@ -1,24 +1,34 @@
-"""Linear relations that nearly hold in every normal row, such as a total and its parts."""
+"""Relations that nearly hold in every normal row, straight or curved: a total and its parts, a square."""
 
 import torch
 from torch import Tensor, nn
 
-from flowgauge.models.table.scoring.views import Ranges
-
 
 class Relations(nn.Module):
-    """How far a row's slack in some relation lies outside the slacks seen, as `Ranges` measures it.
+    """The largest slack of any relation, in units of that relation's usual slack.
 
-    `weights` [columns, relations] gives the slacks from the standardised `columns`.
+    A slack is a weighted sum of terms, and a term the product of two affine functions of the features, the
+    first of them no lower than its entry in `floors`. That covers lines, products and quadratic splines.
     """
 
-    def __init__(self, columns: Tensor, mean: Tensor, gain: Tensor, weights: Tensor, ranges: Ranges) -> None:
+    def __init__(
+        self,
+        first: Tensor,
+        first_bias: Tensor,
+        floors: Tensor,
+        second: Tensor,
+        second_bias: Tensor,
+        weights: Tensor,
+    ) -> None:
         super().__init__()
-        self.columns, self.mean, self.gain = nn.Buffer(columns), nn.Buffer(mean), nn.Buffer(gain)
-        self.weights, self.ranges = nn.Buffer(weights), ranges
+        self.first, self.first_bias = nn.Buffer(first), nn.Buffer(first_bias)
+        self.second, self.second_bias = nn.Buffer(second), nn.Buffer(second_bias)
+        self.floors, self.weights = nn.Buffer(floors), nn.Buffer(weights)
 
-    def forward(self, rows: Tensor) -> Tensor:
+    def terms(self, features: Tensor) -> Tensor:
+        first = torch.maximum(torch.addmm(self.first_bias, features, self.first), self.floors)
+        return first * torch.addmm(self.second_bias, features, self.second)
+
+    def forward(self, features: Tensor) -> Tensor:
         # In float64, since a slack is a small difference of large numbers.
-        slacks = (((rows.index_select(1, self.columns) - self.mean) * self.gain) @ self.weights).float()
-        # Only a gap or an overflow gives NaN, and either is flagged on its own account.
-        return self.ranges(torch.where(slacks.isnan(), 0.0, slacks).clamp(-1e9, 1e9))
+        return (self.terms(features.double()) @ self.weights).abs().amax(1, True).float()

@@ -5,14 +5,19 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import torch
+from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 
 import flowgauge
 from flowgauge import FlowDetector
 from flowgauge.models import store
+from flowgauge.models.table.column import Column
 from flowgauge.models.table.module import rebuild
-from flowgauge.models.table.scoring.fusion import FusedScorer
+from flowgauge.models.table.scoring.ensemble import EnsembleScorer
+from flowgauge.training.table.columns import learn_column
+from flowgauge.training.table.scoring.levels import learnt_weights
 from flowgauge.training.table.scoring.neighbours import MAX_REFERENCES
+from flowgauge.training.table.scoring.scorer import fit_ensemble
 from tests.tables import mixed_rows, numeric_rows
 
 
@@ -111,24 +116,24 @@ def test_tied_neighbours_score_alike_in_any_batch_and_engine(tmp_path):
 def test_the_scorer_is_rebuilt_from_its_tensors(web):
     module = copy.deepcopy(web.model_.module).cpu()
     rows = torch.tensor(web.model_.schema.example(50))
-    cells, context, unseen, _ = module.density.split(rows)
-    arguments = rows, cells, module.density(cells, context), unseen
-    rebuilt = FusedScorer.from_state(module.scorer.state_dict())
+    cells, context, unseen, far = module.density.split(rows)
+    arguments = rows, cells, module.density(cells, context), unseen, far
+    rebuilt = EnsembleScorer.from_state(module.scorer.state_dict())
     assert torch.equal(rebuilt(*arguments), module.scorer(*arguments))
 
 
 def test_the_model_stops_growing_with_the_training_set():
     scorers = [fit(numeric_rows(count)).model_.module.scorer for count in (11_000, 22_000)]
-    shapes = [{name: tensor.shape for name, tensor in scorer.state_dict().items()} for scorer in scorers]
-    assert shapes[0] == shapes[1]
-    assert len(scorers[0].references.positions) == MAX_REFERENCES
+    sizes = [sum(tensor.numel() for tensor in scorer.state_dict().values()) for scorer in scorers]
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.05)
+    assert len(scorers[1].parts.references.positions.flatten(0, 1).unique(dim=0)) == MAX_REFERENCES
 
 
 def test_a_unit_that_first_fires_is_no_alarm_in_sparse_embeddings_but_a_gap_is():
     rows, fresh = sparse_embeddings(150, seed=1), sparse_embeddings(600, seed=2)
     detector, novel = fit(rows), fresh[(fresh[:, ~rows.any(0)] > 0).any(1)]
     assert len(novel) > 20
-    assert np.median(detector.score_samples(novel)) > -1e3
+    assert (detector.predict(novel) == -1).mean() < 0.2
     shuffled = np.c_[np.random.default_rng(0).permuted(fresh[:100, :100], axis=1), fresh[:100, 100:]]
     assert auroc(detector.score_samples, fresh, shuffled) > 0.99
     fresh[0, np.argmin(rows.any(0))] = np.nan
@@ -156,3 +161,106 @@ def test_a_named_or_conditional_flow_scores_by_its_likelihood(options):
     rows = pd.DataFrame(numeric_rows(1000), columns=list("abcd"))
     detector = fit(rows, **options)
     assert detector.score_samples(rows) == pytest.approx(detector.log_prob(rows))
+
+
+@pytest.mark.parametrize("options", [{"arch": "realnvp"}, {"context": ["secure"]}])
+def test_a_named_or_conditional_flow_flags_novelties_and_ranks_far_values_above_them(options):
+    detector, row = fit(mixed_rows(1200), **options), mixed_rows(1).assign(load=50.0)
+    rows = pd.concat([row.assign(service="irc"), row.assign(seconds=np.nan), row.assign(bytes=1e30)])
+    scores = -detector.score_samples(rows)
+    assert (detector.predict(rows) == -1).all()
+    assert scores[:2].max() < min(scores[2], 1000)
+
+
+@pytest.mark.parametrize(
+    "curve",
+    [lambda a, b: a * a, lambda a, b: a * b, lambda a, b: np.sin(3 * a), lambda a, b: np.sin(a + b)],
+    ids=["square", "product", "sine", "sine of a sum"],
+)
+def test_a_break_in_a_curved_relation_is_flagged_among_idle_columns(curve):
+    rows = np.random.default_rng(0).normal(size=(3500, 20))
+    rows[:, 2] = curve(rows[:, 0], rows[:, 1]) + 0.02 * rows[:, 2]
+    detector, fresh = fit(rows[:3000]), rows[3000:]
+    assert (detector.predict(fresh + 0.6 * np.eye(20)[2]) == -1).mean() > 0.95
+    assert (detector.predict(fresh) == -1).mean() < 0.03
+
+
+def sales(count, stores, seed):
+    """Each store lies in one region and has one floor count."""
+    random = np.random.default_rng(seed)
+    store = random.permutation(np.arange(count) % stores)
+    names = {"store": [f"s{number}" for number in store], "region": [f"r{number % 8}" for number in store]}
+    return pd.DataFrame(names | {"floors": 1 + store % 5, "amount": random.lognormal(3, 0.5, count).round(2)})
+
+
+@pytest.fixture(scope="module")
+def shops():
+    return fit(sales(6000, 400, seed=0), false_alarm_rate=0.002)
+
+
+def test_an_unknown_value_or_an_impossible_pair_is_flagged_among_many_categories(shops):
+    fresh = sales(400, 400, seed=1)
+    moved = fresh.assign(region=fresh["region"].map(lambda name: f"r{(int(name[1]) + 1) % 8}"))
+    for wrong in (fresh.assign(store="new"), moved, fresh.assign(floors=fresh["floors"] % 5 + 1)):
+        assert (shops.p_value(wrong) <= 0.01).mean() > 0.95
+    assert (shops.p_value(fresh) <= 0.01).mean() < 0.03
+
+
+def test_a_gross_error_outranks_a_novelty_and_every_score_is_a_readable_number(shops):
+    fresh = sales(50, 400, seed=1)
+    novel, gross, largest = (
+        -shops.score_samples(fresh.assign(**change))
+        for change in ({"store": "new"}, {"amount": fresh["amount"] * 100}, {"amount": 1e300})
+    )
+    assert novel.max() < gross.min() and gross.max() < largest.min() and largest.max() < 500
+    assert (shops.predict(fresh.assign(amount=fresh["amount"] * 100)) == -1).all()
+
+
+def test_a_novelty_is_less_surprising_where_training_met_more_of_them():
+    rows, scores = sales(2000, 10, seed=0), []
+    for strangers in (0, 4, 200):
+        rows.loc[: strangers - 1, "store"] = [f"once{number}" for number in range(strangers)]
+        scores.append(np.median(-fit(rows).score_samples(rows[-50:].assign(store="new"))))
+    assert scores[0] > scores[1] > 5 > scores[2]
+
+
+def test_gross_errors_rank_first_even_if_the_training_rows_hold_some():
+    rows, fresh = sales(3000, 10, seed=0), sales(300, 10, seed=1)
+    rows.loc[::50, "amount"] *= 100
+    assert auroc(fit(rows).score_samples, fresh, fresh.assign(amount=fresh["amount"] * 100)) > 0.99
+
+
+def test_the_score_does_not_jump_between_cells():
+    detector = fit(numeric_rows(3000))
+    line = np.linspace([-2, -2, 1, 2], [2, 2.5, -1, -1], 20_001)
+    steps = np.abs(np.diff(detector.score_samples(line)))
+    # A jump would stay as large when its step is cut into a hundred.
+    for start in np.argsort(steps)[-10:]:
+        finer = detector.score_samples(np.linspace(line[start], line[start + 1], 101))
+        assert np.abs(np.diff(finer)).max() < 0.2 * steps[start]
+
+
+def test_rows_of_one_group_do_not_make_each_other_look_usual():
+    groups = np.random.default_rng(0).permutation(np.arange(1500) % 150)
+    rows = numeric_rows(150)[groups] + 0.01 * numeric_rows(1500, seed=1)
+    columns = [learn_column(Column(str(index)), values)[0] for index, values in enumerate(rows.T)]
+    fresh, medians = torch.tensor(numeric_rows(300, seed=2)), []
+    for known_groups in (None, groups):
+        scorer = fit_ensemble(columns, rows, 0, learnt_weights(), known_groups).scorer
+        medians.append(scorer.score(fresh).median())
+    assert medians[0] > 5 and medians[1] < 1.2
+
+
+def test_rows_of_one_length_are_ranked_as_cosine_neighbours_rank_them():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(30, 128))[random.integers(30, size=1500)]
+    rows += random.normal(size=rows.shape) * random.uniform(0.3, 1.5, (1500, 1))
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    similarity = np.sort(rows[1200:] @ rows[:1200].T)[:, -5:].mean(1)
+    assert spearmanr(fit(rows[:1200]).score_samples(rows[1200:]), similarity).statistic > 0.98
+
+
+def test_the_score_alone_needs_no_flow_and_equals_that_of_evaluate(web):
+    model, rows = web.model_, web.model_.schema.example(50)
+    assert len(model.graph("score")) < len(model.graph("evaluate"))
+    assert model.score(rows) == pytest.approx(model.evaluate(rows)[1], abs=1e-5)

@@ -1,169 +1,108 @@
-"""Fit the features, scales and references that the neighbour scorer compares rows with."""
+"""Fit the metric, the references and the landmarks that rows are compared with."""
 
 import numpy as np
 import torch
-from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
 
-from flowgauge.models.table.column import Column
-from flowgauge.models.table.scoring.neighbours import LANDMARKS, Local, References, Whitening, position
-from flowgauge.models.table.scoring.views import POINTS, REACH, STEP, Features, Ranges, Scales, Views, arcsinh
+from flowgauge.models.table.scoring.neighbours import Landmarks, References
 
-MAX_FLAGS = 32  # for one column; rarer categories are alike in having none
-FLAG_WEIGHT = 0.4  # a change of category moves two flags, and should weigh as much as one number
-KNEE = 2.0  # the logarithm sets in at this many typical deviations from the median
-RANK_KNOTS = 9
-TAIL_ROWS = 10
 MAX_REFERENCES = 8192
+MAX_EMBEDDING_REFERENCES = 16_384
 LEAST_REFERENCES = 1024
-REFERENCE_CELLS = 1_000_000  # references times features, which is what a search costs
-MAX_DIRECTIONS = 256
-EMBEDDING_COLUMNS = 128
-CHUNK_ROWS = 256
+MAX_REFERENCE_CELLS = 6_000_000  # references times their width
+# On the ADBench tables, searching twice as many cells detected no more.
+CELL_ROWS, CELL_FILL, SEARCHED_CELLS = 24, 0.75, 4
+LEAST_ROWS_FOR_CELLS = 400
+NEIGHBOURS = 32  # where each row is a cell of its own
+COSINE_NEIGHBOURS = 12  # on sentence embeddings, CLINC150 favours fewer and BANKING77 more
+SAMPLES, SAMPLE_ROWS = 16, 8
+METRIC_ROWS, METRIC_NEIGHBOURS = 1024, 8
 
 
-def shared_unit(columns: list[Column], rows: np.ndarray) -> float | None:
-    """The one scale of an embedding, a spectrum or an image: very many numbers, all of a like spread.
-
-    There a column that hardly varies carries little, and standardising it alone would magnify noise.
-    """
-    if len(columns) < EMBEDDING_COLUMNS or any(column.kind != "number" for column in columns):
-        return None
-    with np.errstate(all="ignore"):
-        deviations = np.nan_to_num(rows - _medians(rows)).std(0)
-    varying = deviations[deviations > 0]
-    if len(varying) < len(columns) / 10 or not varying.max() <= 20 * np.median(varying):
-        return None
-    return float(np.median(varying))
+def whitening_of(vectors: Tensor, ridge: float, strength: float = 1.0) -> Tensor:
+    """The symmetric matrix that makes `vectors` about as long in every direction, to the power `strength`."""
+    count, width = vectors.shape
+    _, singular, directions = torch.linalg.svd(vectors.double(), full_matrices=False)
+    variances = singular.square() / (singular.square().sum() / width + 1e-30)
+    # The fewer rows there are for each column, the less their covariance is trusted.
+    ridge += width / count
+    cuts = 1 - (ridge / (variances + ridge)) ** (strength / 2)
+    return ((torch.eye(width) - directions.T * cuts @ directions) * (1 + 1 / ridge) ** (strength / 2)).float()
 
 
-def fit_features(columns: list[Column], rows: np.ndarray, unit: float | None) -> Features:
-    numbers = [index for index, column in enumerate(columns) if column.kind != "category"]
-    flags = [
-        (index, column.levels[level])
-        for index, column in enumerate(columns)
-        if column.kind == "category"
-        for level in np.argsort(column.counts[1 : 1 + len(column.levels)], kind="stable")[::-1][:MAX_FLAGS]
-    ]
-    median = _medians(rows[:, numbers])
-    if unit is None:
-        deviations = np.abs(rows[:, numbers] - median)
-        spread = KNEE * _medians(np.where(deviations > 0, deviations, np.nan), empty=1.0)
+def fit_metric(points: Tensor, groups: Tensor) -> Tensor:
+    """Stretches the directions in which neighbours hardly differ, half of the way to whitening them."""
+    others = points[:MAX_REFERENCES]
+    distances = torch.cdist(points[:METRIC_ROWS], others)
+    distances.masked_fill_(groups[:METRIC_ROWS, None] == groups[:MAX_REFERENCES], torch.inf)
+    nearest = distances.topk(min(METRIC_NEIGHBOURS, len(others) - 1), largest=False).indices
+    offsets = others[nearest] - points[:METRIC_ROWS, None]
+    return whitening_of(offsets.flatten(0, 1), 0.02 + 0.9 * points.shape[1] / len(offsets), strength=0.5)
+
+
+def fit_landmarks(points: Tensor) -> Landmarks:
+    size = max(1, min(SAMPLE_ROWS, len(points) // 4))
+    order = torch.randperm(SAMPLES * size, generator=torch.Generator().manual_seed(0)) % len(points)
+    return Landmarks(points[order].reshape(SAMPLES, size, -1))
+
+
+def fit_references(points: Tensor, ranks: Tensor, embedding: bool, cosine: bool, seed: int) -> References:
+    """From the first distinct rows. The nearest cells of an embedding often miss its neighbours."""
+    most = MAX_EMBEDDING_REFERENCES if embedding else MAX_REFERENCES
+    most = min(most, max(LEAST_REFERENCES, MAX_REFERENCE_CELLS // points.shape[1]))
+    first = {row.tobytes(): index for index, row in reversed(list(enumerate(points.numpy())))}
+    kept = torch.tensor(sorted(first.values())[:most] * (2 if len(first) == 1 else 1))
+    positions = points[kept]
+
+    nearest = torch.cdist(positions[:256].double(), positions.double()).topk(2, largest=False).values[:, 1]
+    usual = (nearest.square().clamp(max=nearest.square().quantile(0.9)).mean().float() + 1e-3).reshape(1)
+    if embedding or len(kept) < LEAST_ROWS_FOR_CELLS:
+        centres, members = positions, torch.arange(len(kept))[:, None]
+        searched = COSINE_NEIGHBOURS if cosine else NEIGHBOURS
     else:
-        spread = np.full(len(numbers), 20 * unit)
-    return Features(
-        torch.tensor(numbers, dtype=torch.int64),
-        torch.tensor(median),
-        torch.tensor(spread.clip(1e-300, 1e300)),
-        torch.tensor([index for index, _ in flags], dtype=torch.int64),
-        torch.tensor([code for _, code in flags], dtype=torch.float64),
-        torch.tensor([index for index, column in enumerate(columns) if column.missing], dtype=torch.int64),
+        centres, members = _cells(positions)
+        searched = SEARCHED_CELLS
+    if not embedding:
+        # Whole numbers put many centres at exactly one distance, where rounding would choose among them.
+        jitter = torch.randn(centres.shape, generator=torch.Generator().manual_seed(seed))
+        centres = (centres + jitter * 0.05 * (usual / points.shape[1]).sqrt()).double()
+    return References(
+        centres,
+        positions[members],
+        ranks[kept][members],
+        fit_landmarks(points)(positions).clamp(min=0)[members, 0],
+        softening=usual * (100 if cosine else 2 if embedding else 0.05),
+        searched=torch.tensor(min(searched, len(centres) - 1)),
+        fade=torch.tensor([1.0 if embedding else 0.25]),
     )
 
 
-def _medians(values: np.ndarray, empty: float = 0.0) -> np.ndarray:
-    medians = torch.tensor(values).nanmedian(0).values.numpy()
-    return np.where(np.isnan(medians), empty, medians)
+def _cells(positions: Tensor) -> tuple[Tensor, Tensor]:
+    """The centres and members of cells: k-means, then any cell that is too large cut in two.
 
-
-def fit_scales(features: Tensor, flags: slice, shared: bool) -> tuple[Scales, Tensor]:
-    """The scales, and each row's rarity as it would be had the row been left out."""
-    robust = arcsinh(features)
-    weights = torch.ones(features.shape[1])
-    weights[flags] = FLAG_WEIGHT
-    mean, gain = robust.mean(0), _gain(robust, shared) * weights
-    fitted = [_curves(values) for values in ((robust - mean) * gain).T.double().numpy()]
-    curves = torch.tensor(np.array([curve for curve, _ in fitted]), dtype=torch.float32)
-    if shared:
-        curves[:, :, 0] = 0  # ranks would undo the shared unit
-    rarity = torch.tensor(sum(surprisals for _, surprisals in fitted), dtype=torch.float32)
-    return Scales(_gain(features, shared) * weights, mean, gain, curves), rarity
-
-
-def _gain(values: Tensor, shared: bool) -> Tensor:
-    deviation = values.std(0, correction=0)
-    if shared:
-        return deviation.square().mean().rsqrt().expand_as(deviation).clone()
-    # A flag counts the same however rare it is; standardised, the rare ones would drown everything else.
-    low, high = values.aminmax(dim=0)
-    deviation = torch.where(((values == low) | (values == high)).all(0), (high - low) / 2, deviation)
-    return torch.where(deviation > 0, 1 / deviation, 1.0)
-
-
-def _curves(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    grid = np.linspace(-REACH, REACH, POINTS)
-    ordered = np.sort(values)
-    knots = np.unique(np.quantile(ordered, np.linspace(0, 1, RANK_KNOTS), method="nearest"))
-    shares = (ordered.searchsorted(knots) + ordered.searchsorted(knots, "right")) / (2 * len(values))
-    ranks = (np.interp(grid, knots, shares) - 0.5) * np.sqrt(12) + grid - grid.clip(knots[0], knots[-1])
-
-    counts = np.bincount(((values.clip(-REACH, REACH) + REACH) / STEP).round().astype(int), minlength=POINTS)
-    density = gaussian_filter1d(counts.astype(float), 1.0, mode="constant")
-    own_share = 1 / np.sqrt(2 * np.pi)
-    density += own_share / 2
-    left_out = np.maximum(np.interp(values, grid, density) - own_share, own_share / 2)
-    peak = density.max()
-    return np.stack([ranks, np.log(peak / density)], 1), np.log(peak / left_out)
-
-
-def fit_ranges(robust: Tensor) -> Ranges:
-    (lowest, low_gain), (highest, high_gain) = _upper_end(-robust), _upper_end(robust)
-    return Ranges(-lowest, highest, low_gain, high_gain)
-
-
-def _upper_end(values: Tensor) -> tuple[Tensor, Tensor]:
-    """Each feature's largest value, and 1 over the scale of an exponential tail fitted to the largest few."""
-    tail = values.topk(min(TAIL_ROWS + 1, len(values)), dim=0).values
-    excess = (tail[:-1] - tail[-1]).mean(0)
-    # Where values pile up on a bound, one more step of the usual size is far out. A constant has no step.
-    step = tail[0] - values.masked_fill(values == tail[0], -torch.inf).amax(0)
-    return tail[0], 1 / torch.maximum(excess, step / 4).clamp(min=0.005)
-
-
-def fit_references(views: Views, probes: int, seed: int) -> tuple[References, Local]:
-    """References from the first rows, and the last `probes` rows compared with all but themselves."""
-    points = position(views)
-    most = min(MAX_REFERENCES, max(LEAST_REFERENCES, REFERENCE_CELLS // points.shape[1]))
-    _, first, copies = np.unique(points.numpy(), axis=0, return_index=True, return_counts=True)
-    order = np.argsort(first)[:most]
-    kept, single = torch.tensor(first[order]), torch.tensor(copies[order] == 1)
-    own = torch.full((len(points),), -1)
-    own[kept[single]] = torch.arange(len(kept))[single]
-    chunks = torch.arange(len(points))[-probes:].split(CHUNK_ROWS)
-
-    def others(references: References, chunk: Tensor) -> Tensor:
-        closeness = references.closeness(points[chunk])
-        return closeness.masked_fill_(own[chunk, None] == torch.arange(len(kept)), -torch.inf)
-
-    def build(positions: Tensor, softening: Tensor) -> References:
-        return References(
-            positions, views.ranks[kept], views.plain[kept], points[:LANDMARKS].clone(), softening
+    A cell with room to spare also takes the nearest rows of other cells.
+    """
+    centres = positions[: int(len(positions) / CELL_ROWS / CELL_FILL)]
+    for _ in range(4):
+        owners = torch.cdist(positions, centres).argmin(1).unique(return_inverse=True)[1]
+        sizes = owners.bincount()
+        centres = (
+            torch.zeros(len(sizes), positions.shape[1]).index_add_(0, owners, positions) / sizes[:, None]
         )
 
-    rough = build(points[kept], torch.ones(()))
-    squares = torch.cat(
-        [(points[kept[others(rough, chunk).argmax(1)]] - points[chunk]).square().sum(1) for chunk in chunks]
-    )
-    softening = squares.clamp(max=squares.quantile(0.99)).mean().clamp(min=1e-3)
-    # Whole numbers put many references at exactly one distance, where rounding would pick the neighbours.
-    jitter = torch.randn(len(kept), points.shape[1], generator=torch.Generator().manual_seed(seed))
-    references = build(points[kept] + jitter * 0.02 * (softening / points.shape[1]).sqrt(), softening)
-    found = [
-        references.compare(Views(*(view[chunk] for view in views)), points[chunk], others(references, chunk))
-        for chunk in chunks
-    ]
-    return references, Local(*map(torch.cat, zip(*found, strict=True)))
+    points, cells = positions.numpy(), []
+    pending = np.split(owners.argsort(stable=True).numpy(), sizes.cumsum(0)[:-1].numpy())
+    while pending:
+        cell = pending.pop()
+        if len(cell) <= CELL_ROWS:
+            cells.append(cell)
+            continue
+        offsets = points[cell] - points[cell].mean(0)
+        direction = offsets[np.square(offsets).sum(1).argmax()]
+        along = offsets @ (offsets.T @ (offsets @ direction) / (direction @ direction + 1e-30))
+        pending += np.array_split(cell[along.argsort(kind="stable")], 2)
 
-
-def fit_whitening(residuals: Tensor) -> tuple[Whitening, Tensor]:
-    """The whitening, and each residual's length as it would be had the residual been left out."""
-    count, width = residuals.shape
-    _, singular, directions = torch.linalg.svd(residuals.double(), full_matrices=False)
-    variances = singular.square() / count
-    # The fewer rows there are for each column, the less their covariance is trusted.
-    ridge = (variances.sum() / width + 1e-9) * (0.05 + width / count)
-    cuts = 1 - (ridge / (variances + ridge)).sqrt()
-    whitening = Whitening(directions[:MAX_DIRECTIONS].T.float().contiguous(), cuts[:MAX_DIRECTIONS].float())
-    lengths = whitening(residuals)
-    leverage = lengths.square() / (ridge.float() * count)
-    return whitening, lengths / (1 - leverage).clamp(min=0.01).sqrt()
+    centres = torch.tensor(np.array([points[cell].mean(0) for cell in cells]))
+    distances = torch.cdist(centres, positions)
+    distances[np.repeat(range(len(cells)), list(map(len, cells))), np.concatenate(cells)] = -1
+    return centres, distances.topk(CELL_ROWS, largest=False).indices

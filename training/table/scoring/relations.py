@@ -1,30 +1,177 @@
-"""Find the linear relations that nearly hold in every row."""
+"""Find the columns that other columns nearly determine, by a line, a product or a smooth curve."""
+
+from itertools import combinations
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from flowgauge.models.table.column import Column
+from flowgauge.models.table.scoring.features import Features
 from flowgauge.models.table.scoring.relations import Relations
-from flowgauge.training.table.scoring.neighbours import fit_ranges
 
-MAX_SLACK = 0.1  # in deviations of the columns; the other parts of the score see looser relations
-MAX_RELATIONS = 16
-ROWS_PER_COLUMN = 10  # with fewer, chance makes relations
+MAX_SLACK = 0.3  # in deviations of the column; the other parts of the score see looser relations
+LEAST_SLACK = 0.003  # smaller breaks pass, as rounding would
+MAX_RELATIONS, MAX_TERMS = 32, 320
+MAX_ROWS, MAX_INPUTS, MAX_CURVED = 4000, 256, 64
+ROWS_PER_TERM = 10  # with fewer, chance makes relations
+KNOTS = 20
+ROUNDS = 5
+LEAST_GAIN = 0.15  # the share of the remaining variance that more terms must explain
+
+# Terms are matrices with a column for each term. Their rows are the weights and the bias of the first
+# factor, those of the second, and the first one's floor.
 
 
-def fit_relations(columns: list[Column], rows: np.ndarray) -> Relations | None:
-    """The thinnest principal axes of the continuous columns that have no gaps, if any is thin enough."""
-    with np.errstate(all="ignore"):
-        mean, gain = rows.mean(0), 1 / rows.std(0)
-    usable = np.array([column.continuous and not column.missing for column in columns])
-    chosen = np.flatnonzero(usable & np.isfinite(mean) & np.isfinite(gain) & (gain > 0))
-    if not 2 <= len(chosen) <= len(rows) / ROWS_PER_COLUMN:
+def fit_relations(columns: list[Column], features: Features, values: Tensor) -> Relations | None:
+    """The tightest relations among the features of columns with no gaps, if any is tight enough."""
+    sources = [columns[index] for index in [*features.numbers.tolist(), *features.categories.tolist()]]
+    rows = _without_gross_errors(values[:MAX_ROWS].double().numpy())
+    mean, deviation = rows.mean(0), rows.std(0)
+    inputs = [index for index, column in enumerate(sources) if not column.missing and deviation[index] > 0]
+    inputs = inputs[: min(MAX_INPUTS, len(rows) // ROWS_PER_TERM)]
+    targets = [place for place, index in enumerate(inputs) if sources[index].continuous]
+    if len(inputs) < 2 or not targets:
         return None
-    standard = (rows[:, chosen] - mean[chosen]) * gain[chosen]
-    variances, axes = np.linalg.eigh(standard.T @ standard / len(rows))
-    weights = np.ascontiguousarray(axes[:, variances < MAX_SLACK**2][:, :MAX_RELATIONS])
-    if not weights.size:
+    search = _Search((rows[:, inputs] - mean[inputs]) / deviation[inputs], targets[:MAX_CURVED])
+    found = sorted(filter(None, map(search.relation, targets)), key=lambda relation: relation[0])
+
+    blocks: list[np.ndarray] = []
+    weights = []
+    for _, terms, coefficients in found[:MAX_RELATIONS]:
+        if sum(block.shape[1] for block in blocks) + terms.shape[1] <= MAX_TERMS:
+            blocks.append(terms)
+            weights.append(torch.tensor(coefficients)[:, None])
+    if not blocks:
         return None
-    ranges = fit_ranges(torch.tensor(standard @ weights).float())
-    arrays = {"columns": chosen, "mean": mean[chosen], "gain": gain[chosen], "weights": weights}
-    return Relations(**{name: torch.tensor(array) for name, array in arrays.items()}, ranges=ranges)
+    # From the standardised inputs and a constant back to the features and a constant.
+    change = np.zeros((values.shape[1] + 1, len(inputs) + 1))
+    change[inputs, range(len(inputs))] = 1 / deviation[inputs]
+    change[-1] = [*(-mean[inputs] / deviation[inputs]), 1]
+    terms = np.hstack(blocks)
+    first, second = (torch.tensor(change @ factor) for factor in np.split(terms[:-1], 2))
+    floors = torch.tensor(terms[-1])
+    return Relations(first[:-1], first[-1], floors, second[:-1], second[-1], torch.block_diag(*weights))
+
+
+def _without_gross_errors(rows: np.ndarray) -> np.ndarray:
+    """A few would decide a least-squares fit. A column that is nearly always one value has no say."""
+    low, high = np.quantile(rows, [0.03, 0.97], axis=0)
+    margin = np.where(high > low, 4 * (high - low), np.inf)
+    kept = rows[((rows >= low - margin) & (rows <= high + margin)).all(1)]
+    return kept if 2 * len(kept) > len(rows) else rows
+
+
+class _Search:
+    """Forward selection: a column starts as a line in all the others, and takes the best terms in turn."""
+
+    def __init__(self, standard: np.ndarray, curved: list[int]) -> None:
+        self.rows = np.c_[standard, np.ones(len(standard))]
+        self.gram = self.rows.T @ self.rows
+        self.axes = np.eye(self.rows.shape[1])
+        self.splines = {index: self._spline(self.axes[index]) for index in curved}
+        self.bases = {index: self._basis(terms) for index, terms in self.splines.items()}
+        self.pairs = np.array(list(combinations(curved, 2)), dtype=int).reshape(-1, 2)
+        single = standard.astype(np.float32)
+        self.products = single[:, self.pairs[:, 0]] * single[:, self.pairs[:, 1]]
+        self.products -= self.products.mean(0)
+        self.products /= np.linalg.norm(self.products, axis=0) + 1e-9
+
+    def relation(self, target: int) -> tuple[float, np.ndarray, np.ndarray] | None:
+        """The relation's tightness, its terms, and their weights in units of its usual slack."""
+        terms = np.empty((2 * len(self.axes) + 1, 0))
+        line, weights, slack = self._fit(target, terms)
+        # A curve of a sum shows first as a weak line in its terms.
+        clear = np.where(np.abs(line) > 4 * slack.std() / len(slack) ** 0.5, line + self.axes[target], 0.0)
+        a, b = self.axes[np.argsort(-np.abs(line + self.axes[target])[:-1])[:2]]
+        follow_ups = [
+            self._spline(direction)
+            for direction in (clear, a + b, a - b)
+            if direction.any() and not direction[target]
+        ]
+        for _ in range(ROUNDS * (target in self.splines)):
+            if slack.std() < LEAST_SLACK or (terms.shape[1] + KNOTS + len(line)) * ROWS_PER_TERM > len(slack):
+                break
+            # Clipped, a few stray rows cannot choose the terms.
+            limit = 3 * np.quantile(np.abs(slack), 0.95) + LEAST_SLACK
+            clipped = slack.clip(-limit, limit)
+            gain, more, next_ones = self._best_terms(target, clipped - clipped.mean(), follow_ups)
+            if gain < LEAST_GAIN:
+                break
+            terms, follow_ups = np.hstack([terms, more]), follow_ups + next_ones
+            line, weights, slack = self._fit(target, terms)
+        usual, rare = np.quantile(np.abs(slack), [0.95, 0.99])
+        if usual > 2 * MAX_SLACK or slack.std() > 2 * MAX_SLACK:
+            return None
+        unit = max(usual, rare / 2, 2 * LEAST_SLACK)
+        return unit, np.hstack([self._product(line, self.axes[-1]), terms]), np.r_[1.0, weights] / unit
+
+    def _best_terms(
+        self, target: int, slack: np.ndarray, follow_ups: list[np.ndarray]
+    ) -> tuple[float, np.ndarray, list[np.ndarray]]:
+        """The share of the slack that they explain, the terms, and those that are worth trying after them."""
+        slack = (slack / (np.linalg.norm(slack) + 1e-30)).astype(np.float32)
+        blocks = [(self.bases[index], terms) for index, terms in self.splines.items() if index != target]
+        blocks += [(self._basis(terms), terms) for terms in follow_ups]
+        if not blocks:
+            return 0.0, np.empty(0), []
+        gain, best = max(
+            ((float(np.square(slack @ basis).sum()), terms) for basis, terms in blocks),
+            key=lambda pair: pair[0],
+        )
+        gains = np.square(slack @ self.products) * (self.pairs != target).all(1)
+        if not len(gains) or gains.max() < 0.8 * gain:  # one term is preferred to many
+            return gain, best, []
+        a, b = self.axes[self.pairs[gains.argmax()]]
+        surfaces = [self._spline(a, b), self._spline(b, a), self._spline(a + b), self._spline(a - b)]
+        return float(gains.max()), self._product(a, b), surfaces
+
+    def _fit(self, target: int, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Least squares, then again without the rows that break the relation: the line, weights and slack."""
+        values = self._values(terms)
+        design, cross = np.c_[self.rows, values] if values.size else self.rows, self.rows.T @ values
+        gram = np.block([[self.gram, cross], [cross.T, values.T @ values]])
+
+        def solve(gram: np.ndarray) -> np.ndarray:
+            weights = np.linalg.solve(
+                gram + np.diag(1e-9 * gram.diagonal() + 1e-12), np.eye(len(gram))[target]
+            )
+            return -weights / weights[target]
+
+        weights = solve(gram)
+        for _ in range(2):
+            size = np.abs(design @ weights)
+            strays = design[size > 4 * np.quantile(size, 0.9) + LEAST_SLACK]
+            if not len(strays):
+                break
+            weights = solve(gram - 0.9999 * strays.T @ strays)
+        return weights[: len(self.axes)], weights[len(self.axes) :], design @ weights
+
+    def _values(self, terms: np.ndarray) -> np.ndarray:
+        first, second = np.split(terms[:-1], 2)
+        return np.maximum(self.rows @ first, terms[-1]) * (self.rows @ second)
+
+    def _basis(self, terms: np.ndarray) -> np.ndarray:
+        """Orthonormal columns that span the terms' values, and their second factor."""
+        values = np.c_[self._values(terms), self.rows @ terms[len(self.axes) : -1, 0]]
+        values -= values.mean(0)
+        values /= np.linalg.norm(values, axis=0) + 1e-12
+        variances, axes = np.linalg.eigh(values.T @ values)
+        kept = variances > 1e-11 * variances[-1] + 1e-20
+        return (values @ (axes[:, kept] / np.sqrt(variances[kept]))).astype(np.float32)
+
+    def _product(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.r_[first, second, -1e300][:, None]
+
+    def _spline(self, along: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
+        """A quadratic spline of the direction `along`; or a linear one, multiplied by `times`."""
+        values = np.sort(self.rows @ along)
+        # Even steps suit the tails, and quantiles a skewed column.
+        quantiles = values[np.linspace(3, len(values) - 4, KNOTS // 2 + 2).astype(int)]
+        knots = np.unique([*quantiles[1:-1], *np.linspace(quantiles[0], quantiles[-1], KNOTS // 2 + 2)[1:-1]])
+        # Each hinge opens away from the median, which keeps them far from proportional.
+        sides = np.where(knots < np.median(values), -1, 1)
+        hinges = (along[:, None] - self.axes[-1][:, None] * knots) * sides
+        second = hinges if times is None else np.tile(times[:, None], len(knots))
+        whole = self._product(along, along if times is None else times)
+        return np.hstack([whole, np.vstack([hinges, second, np.zeros(len(knots))])])

@@ -1,21 +1,9 @@
-"""A row as the neighbour scorer sees it: the same features on three scales, and how rare each one is."""
+"""A row as the numbers that the parts of the score read."""
 
-from typing import Final, NamedTuple
+from typing import Final
 
 import torch
 from torch import Tensor, nn
-
-# Each feature's curves are tabulated at this step, out to this many deviations of its arcsinh value.
-STEP = 0.1
-REACH = 8.0
-POINTS = round(2 * REACH / STEP) + 1
-
-
-class Views(NamedTuple):
-    plain: Tensor  # [rows, features]: standardised
-    robust: Tensor  # standardised after a logarithm has drawn in the tails
-    ranks: Tensor  # the position among the fitting rows, scaled to unit variance
-    rarity: Tensor  # [rows]: the sum of the features' surprisals, each taken alone
 
 
 class Features(nn.Module):
@@ -48,34 +36,6 @@ def arcsinh(features: Tensor) -> Tensor:
     """asinh, which ONNX export lacks: linear near the median, logarithmic in the tails."""
     size = features.abs()
     return (size + (size * size + 1).sqrt()).log() * features.sign()
-
-
-class Scales(nn.Module):
-    """`curves` is [features, POINTS, 2]: the rank and the surprisal at each step of the arcsinh value."""
-
-    step: Final[float] = STEP
-    reach: Final[float] = REACH
-
-    def __init__(
-        self, plain_gain: Tensor, arcsinh_mean: Tensor, arcsinh_gain: Tensor, curves: Tensor
-    ) -> None:
-        super().__init__()
-        self.plain_gain, self.curves = nn.Buffer(plain_gain), nn.Buffer(curves)
-        self.arcsinh_mean, self.arcsinh_gain = nn.Buffer(arcsinh_mean), nn.Buffer(arcsinh_gain)
-        slopes = curves.diff(dim=1, append=curves[:, -1:])
-        self.segments = nn.Buffer(torch.cat([curves, slopes], 2).flatten(0, 1), persistent=False)
-        self.starts = nn.Buffer(torch.arange(len(curves)) * POINTS, persistent=False)
-
-    def forward(self, features: Tensor) -> Views:
-        robust = (arcsinh(features) - self.arcsinh_mean) * self.arcsinh_gain
-        place = (robust.clamp(-self.reach, self.reach) + self.reach) / self.step
-        point = place.floor()
-        rank, surprisal, rank_slope, surprisal_slope = torch.embedding(
-            self.segments, point.long() + self.starts
-        ).unbind(2)
-        past = place - point
-        rarity = (surprisal + surprisal_slope * past).sum(1)
-        return Views(features * self.plain_gain, robust, rank + rank_slope * past, rarity)
 
 
 class Ranges(nn.Module):

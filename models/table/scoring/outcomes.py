@@ -1,0 +1,48 @@
+"""Categories, flags and gaps: values, and pairs of values, that the fitting rows seldom or never held."""
+
+from typing import Final
+
+import torch
+from torch import Tensor, nn
+
+
+class Outcomes(nn.Module):
+    """The largest surprise of a row's gaps, discrete values and pairs of them, in nats.
+
+    A value in one of `columns` is origin + code / gain, with a code from 0 to `last`. Any other value gets
+    the code after that, and a gap the next. `strides` and `starts` turn the codes into places in `table`.
+    """
+
+    has_table: Final[bool]
+
+    def __init__(
+        self,
+        gap_surprises: Tensor,
+        columns: Tensor,
+        origins: Tensor,
+        gains: Tensor,
+        tolerances: Tensor,
+        last: Tensor,
+        strides: Tensor,
+        starts: Tensor,
+        table: Tensor,
+    ) -> None:
+        super().__init__()
+        self.gap_surprises, self.columns = nn.Buffer(gap_surprises), nn.Buffer(columns)
+        self.origins, self.gains = nn.Buffer(origins), nn.Buffer(gains)
+        self.tolerances, self.last = nn.Buffer(tolerances), nn.Buffer(last)
+        self.strides, self.starts, self.table = nn.Buffer(strides), nn.Buffer(starts), nn.Buffer(table)
+        self.has_table = len(starts) > 0
+
+    def codes(self, rows: Tensor) -> Tensor:
+        places = (rows.index_select(1, self.columns) - self.origins) * self.gains
+        codes = torch.minimum(places.round(), self.last).clamp(min=0.0)
+        others = places.isnan().double() + (self.last + 1)
+        return torch.where((places - codes).abs() <= self.tolerances, codes, others)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        surprises = rows.isnan().float() * self.gap_surprises
+        if self.has_table:
+            places = torch.addmm(self.starts, self.codes(rows), self.strides).long()
+            surprises = torch.cat([surprises, self.table[places]], 1)
+        return surprises.amax(1, True)

@@ -1,0 +1,104 @@
+"""Fit the features that the parts of the score read, their scales and their ranges."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flowgauge.models.table.column import Column
+from flowgauge.models.table.scoring.ensemble import Space
+from flowgauge.models.table.scoring.features import Features, Ranges, arcsinh
+
+MAX_FLAGS = 32  # for one column; rarer categories are alike in having none
+FLAG_WEIGHT = 0.4  # a change of category moves two flags, and should weigh as much as one number
+KNEE = 2.0  # the logarithm sets in at this many typical deviations from the median
+TAIL_ROWS = 10
+EMBEDDING_COLUMNS = 128
+MAX_AXES = 1024  # wider rows are projected at random, which keeps their distances
+
+
+def shared_unit(columns: list[Column], rows: np.ndarray) -> float | None:
+    """The one scale of an embedding, a spectrum or an image: very many numbers, all of a like spread.
+
+    There a column that hardly varies carries little, and standardising it alone would magnify noise.
+    """
+    if len(columns) < EMBEDDING_COLUMNS or any(column.kind != "number" for column in columns):
+        return None
+    with np.errstate(all="ignore"):
+        deviations = np.nan_to_num(rows - _medians(rows)).std(0)
+    varying = deviations[deviations > 0]
+    if len(varying) < len(columns) / 10 or not varying.max() <= 20 * np.median(varying):
+        return None
+    return float(np.median(varying))
+
+
+def fit_features(columns: list[Column], rows: np.ndarray, unit: float | None) -> Features:
+    numbers = [index for index, column in enumerate(columns) if column.kind != "category"]
+    flags = [
+        (index, column.levels[level])
+        for index, column in enumerate(columns)
+        if column.kind == "category"
+        for level in np.argsort(column.counts[1 : 1 + len(column.levels)], kind="stable")[::-1][:MAX_FLAGS]
+    ]
+    median = _medians(rows[:, numbers])
+    if unit is None:
+        deviations = np.abs(rows[:, numbers] - median)
+        spread = KNEE * _medians(np.where(deviations > 0, deviations, np.nan), empty=1.0)
+    else:
+        spread = np.full(len(numbers), 20 * unit)
+    return Features(
+        torch.tensor(numbers, dtype=torch.int64),
+        torch.tensor(median),
+        torch.tensor(spread.clip(1e-300, 1e300)),
+        torch.tensor([index for index, _ in flags], dtype=torch.int64),
+        torch.tensor([code for _, code in flags], dtype=torch.float64),
+        torch.tensor([index for index, column in enumerate(columns) if column.missing], dtype=torch.int64),
+    )
+
+
+def _medians(values: np.ndarray, empty: float = 0.0) -> np.ndarray:
+    medians = torch.tensor(values).nanmedian(0).values.numpy()
+    return np.where(np.isnan(medians), empty, medians)
+
+
+def fit_space(values: Tensor, features: Features, shared: bool, seed: int) -> Space:
+    """Standardised features, with a metric that does not yet favour any direction."""
+    width = values.shape[1]
+    # A few gross errors among the rows must not set a column's scale.
+    low, high = torch.tensor(np.quantile(values.numpy(), [0.025, 0.975], axis=0)).float()
+    margin = torch.where(high > low, (high - low) / 2, torch.inf)
+    usual = values if shared else values.clamp(low - margin, high + margin)
+    drawn_in, weights = arcsinh(usual), torch.ones(width)
+    weights[len(features.numbers) : len(features.numbers) + len(features.categories)] = FLAG_WEIGHT
+    metric = torch.eye(min(width, MAX_AXES))
+    if width > MAX_AXES:
+        metric = torch.linalg.qr(
+            torch.randn(width, MAX_AXES, generator=torch.Generator().manual_seed(seed))
+        ).Q
+    gain, plain_gain = _gain(drawn_in, shared) * weights, _gain(usual, shared) * weights
+    # A first flag, or a first small number in a column of zeros, is a novelty and not a gross error.
+    reach = arcsinh(values).abs().amax(0).clamp(min=1.0) + 0.5
+    return Space(drawn_in.mean(0), gain, plain_gain, metric.contiguous(), reach)
+
+
+def _gain(values: Tensor, shared: bool) -> Tensor:
+    deviation = values.std(0, correction=0)
+    if shared:
+        return deviation.square().mean().rsqrt().expand_as(deviation).clone()
+    # A flag counts the same however rare it is; standardised, the rare ones would drown everything else.
+    low, high = values.aminmax(dim=0)
+    deviation = torch.where(((values == low) | (values == high)).all(0), (high - low) / 2, deviation)
+    return torch.where(deviation > 0, 1 / deviation, 1.0)
+
+
+def fit_ranges(robust: Tensor) -> Ranges:
+    (lowest, low_gain), (highest, high_gain) = _upper_end(-robust), _upper_end(robust)
+    return Ranges(-lowest, highest, low_gain, high_gain)
+
+
+def _upper_end(values: Tensor) -> tuple[Tensor, Tensor]:
+    """Each feature's largest value, and 1 over the scale of an exponential tail fitted to the largest few."""
+    tail = values.topk(min(TAIL_ROWS + 1, len(values)), dim=0).values
+    excess = (tail[:-1] - tail[-1]).mean(0)
+    # Where values pile up on a bound, one more step of the usual size is far out. A constant has no step.
+    step = tail[0] - values.masked_fill(values == tail[0], -torch.inf).amax(0)
+    return tail[0], 1 / torch.maximum(excess, step / 4).clamp(min=0.005)

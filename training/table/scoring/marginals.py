@@ -1,0 +1,48 @@
+"""Tabulate, for each feature alone, how a value stands among the fitting rows' values."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flowgauge.models.table.scoring.ensemble import Space
+from flowgauge.models.table.scoring.features import Features, arcsinh
+from flowgauge.models.table.scoring.marginals import Marginals
+
+LEAST_STEPS, MAX_STEPS = 128, 4096
+MAX_CELLS = 2**17  # steps times features
+RANK_KNOTS = 9
+BANDWIDTHS = (0.07, 0.2)  # in deviations of the arcsinh values
+LEAST_GAP = 5e-4
+
+
+def fit_marginals(features: Tensor, robust: Tensor, space: Space) -> Marginals:
+    count, width = features.shape
+    steps = 2 ** int(np.log2(np.clip(min(4 * count, MAX_CELLS / width), LEAST_STEPS, MAX_STEPS)))
+    squashed = torch.linspace(-1, 1, steps + 1)
+    grid = (squashed / (1 - squashed.abs())).clamp(-Features.bound, Features.bound)
+    grids = (arcsinh(grid)[:, None] - space.mean) * space.gain
+    pairs = zip(robust.T.double().numpy(), grids.T.double().numpy(), strict=True)
+    curves = np.stack([_curves(np.sort(values), points) for values, points in pairs], 2)
+    return Marginals(torch.tensor(curves, dtype=torch.float32).flatten(1))
+
+
+def _curves(values: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """[points, CURVES]. Each point speaks for the steps on both its sides, so a value between two is seen."""
+    count = len(values)
+    low, high = np.r_[grid[0], grid[:-1]], np.r_[grid[1:], grid[-1]]
+
+    knots = np.unique(values[np.linspace(0, count - 1, RANK_KNOTS).round().astype(int)])
+    shares = (values.searchsorted(knots) + values.searchsorted(knots, "right")) / (2 * count)
+    ranks = (np.interp(grid, knots, shares) - 0.5) * np.sqrt(12)
+
+    near = sum(values.searchsorted(grid + width) - values.searchsorted(grid - width) for width in BANDWIDTHS)
+    rarity = np.log((np.max(near) + 1) / (near + 1))
+
+    below, up_to = values.searchsorted(low), values.searchsorted(high, "right")
+    extremity = np.log((count + 0.5) / (np.minimum(up_to, count - below) + 0.5)) ** 2
+
+    padded = np.r_[-np.inf, values, np.inf]
+    gaps = np.where(up_to > below, 0.0, np.minimum(low - padded[below], padded[up_to + 1] - high))
+    steps = np.diff(padded)
+    usual_gap = np.minimum(steps[:-1], steps[1:]).mean() if count > 1 else 0.0
+    return np.stack([ranks, rarity, extremity, gaps / (usual_gap + LEAST_GAP)], 1)

@@ -1,0 +1,189 @@
+"""Count how often normal rows bring a gap, a rare value, or a rare pair of values."""
+
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from flowgauge.models.table.column import Column
+from flowgauge.models.table.scoring.outcomes import Outcomes
+
+MAX_ROWS = 200_000
+MAX_CODES = 1024  # a column of whole numbers within such a range may hold codes, and is paired too
+MAX_PAIRED_COLUMNS, MAX_PAIRS, MAX_PAIR_CELLS = 32, 32, 2_000_000
+LEAST_PAIR_ROWS, PAIR_ROWS, USUAL_ROWS = 300, 30_000, 4096
+PRIOR = 0.1  # how many rows are taken to show what none did
+ONE_PERCENT = np.log(100)
+DECIDED = 0.97  # the share of rows in which one column must tell the other's value
+RULE_NATS, LEAST_POWER = 6.0, 0.03  # a pair is kept if this share of mismatched rows are so surprising
+
+
+class _Coding(NamedTuple):
+    column: int
+    origin: float
+    gain: float
+    tolerance: float
+    last: int
+
+
+class _Table(NamedTuple):
+    strides: dict[int, int]  # by the place of each coded column
+    surprises: np.ndarray
+    usual: np.ndarray  # of each fitting row, had its group been left out
+
+
+def fit_outcomes(columns: list[Column], rows: np.ndarray, groups: np.ndarray, paired: bool) -> Outcomes:
+    # The fewer the rows, the less sure the scale of the other parts, which a novelty must still top.
+    prior, gaps = PRIOR * min(1.0, len(rows) / 2000), np.isnan(rows).sum(0)
+    gap_surprises = _weighed(np.log((len(rows) + 1) / (gaps + prior)))
+    # A known gap is one more rare value among many, and the other parts of the score see it as well.
+    gap_surprises = np.where(gaps > 0, gap_surprises - np.log(np.count_nonzero(gaps) + 1), gap_surprises)
+    lone_rows = _lone_rows(columns, rows)
+    rows, groups = rows[:MAX_ROWS], groups[:MAX_ROWS]
+    codings = [
+        coding for index, column in enumerate(columns) if (coding := _coding(index, column, len(rows)))
+    ]
+
+    def build(tables: list[_Table]) -> Outcomes:
+        strides = [[table.strides.get(place, 0) for table in tables] for place in range(len(codings))]
+        starts = np.cumsum([0, *(table.surprises.size for table in tables)])[:-1]
+        indices, origins, gains, tolerances, last = torch.tensor(
+            np.array(codings, dtype=np.float64).reshape(-1, 5).T.copy()
+        )
+        return Outcomes(
+            torch.tensor(gap_surprises).float(),
+            indices.long(),
+            origins,
+            gains,
+            tolerances,
+            last,
+            strides=torch.tensor(strides).double(),
+            starts=torch.tensor(starts).double(),
+            table=torch.tensor(np.concatenate([[], *(table.surprises.ravel() for table in tables)])).float(),
+        )
+
+    codes = build([]).codes(torch.tensor(rows)).long().numpy().T
+    sizes = [coding.last + 3 for coding in codings]
+    tables = [
+        _single(place, codes[place], sizes[place], groups, prior + lone_rows * (column.kind == "number"))
+        for place, coding in enumerate(codings)
+        if not (column := columns[coding.column]).continuous
+    ]
+    if paired:
+        varied = [place for place, coding in enumerate(codings) if coding.last > 0]
+        varied.sort(key=lambda place: columns[codings[place].column].kind != "category")
+        amounts = {place for place in varied if columns[codings[place].column].continuous}
+        tables += _pairs(
+            varied[:MAX_PAIRED_COLUMNS], amounts, codes[:, :PAIR_ROWS], sizes, groups[:PAIR_ROWS]
+        )
+    if tables:
+        # Together the tables may raise a normal row's surprise no more often than one of them should.
+        usual = np.max([table.usual[:USUAL_ROWS] for table in tables], 0)
+        excess = max(0.0, np.quantile(usual, 0.99) - ONE_PERCENT + 0.3)
+        for table in tables:
+            known = table.surprises[:-2] if table.surprises.ndim == 1 else table.surprises
+            known -= excess
+    return build(tables)
+
+
+def _coding(index: int, column: Column, rows: int) -> _Coding | None:
+    """The code that pools rare categories counts as unknown, so it is as surprising as it is rare."""
+    if column.kind == "category":
+        return _Coding(index, 0.0, 1.0, 0.0, len(column.categories) - 1) if column.categories else None
+    values = column.levels + column.edges
+    low, high = (min(values), max(values)) if values else (np.inf, np.inf)
+    if column.continuous or len(values) > 2:
+        few = not column.continuous or (column.decimals == 0 and high - low < min(MAX_CODES, rows / 8))
+        return _Coding(index, low, 1.0, 0.0, int(high - low)) if few else None
+    if not values:  # always empty, so any number is unknown
+        return _Coding(index, 0.0, 1.0, -1.0, 0)
+    step = high - low or max(abs(low), 1.0)
+    slack = float(np.max(np.subtract(*column.level_ranges()[::-1])))
+    return _Coding(index, low, 1 / step, slack / step + 1e-15, len(values) - 1)
+
+
+def _lone_rows(columns: list[Column], rows: np.ndarray) -> int:
+    """Rows that alone change some number. In sparse data, new rows will go on doing so (Good and Turing)."""
+    return len(
+        {
+            np.nanargmax(np.abs(rows[:, index] - np.nanmedian(rows[:, index])))
+            for index, column in enumerate(columns)
+            if column.kind == "number" and len(rows) - max(column.counts[1:]) - column.counts[0] == 1
+        }
+    )
+
+
+def _weighed(nats: np.ndarray) -> np.ndarray:
+    """What under 1% of normal rows show is likelier still to be a mistake, and the rest should not count."""
+    return ONE_PERCENT + np.where(nats > ONE_PERCENT, 1.5, 3.0) * (nats - ONE_PERCENT)
+
+
+def _in_other_groups(keys: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each row, the rows of other groups that have its key."""
+    if groups.max() + 1 == len(groups):
+        return np.bincount(keys)[keys] - 1
+    _, places, counts = np.unique(keys * (groups.max() + 1) + groups, return_inverse=True, return_counts=True)
+    return np.bincount(keys)[keys] - counts[places]
+
+
+def _surprises(shares: np.ndarray, seen: np.ndarray, usual: np.ndarray, prior: float = PRIOR) -> np.ndarray:
+    """How seldom a share is as low among the `usual` ones, which are sorted.
+
+    Among many outcomes that are about equally common, the least common is no surprise.
+    """
+    nats = np.log((len(usual) + 1) / (usual.searchsorted(shares, "right") + prior))
+    return _weighed(np.where(seen, np.minimum(nats, np.log(usual[len(usual) // 2] / shares) + 1), nats))
+
+
+def _single(place: int, codes: np.ndarray, size: int, groups: np.ndarray, prior: float) -> _Table:
+    counts, others = np.bincount(codes, minlength=size), _in_other_groups(codes, groups)
+    counts[-2], others[codes == size - 2] = 0, 0
+    others[codes == size - 1] = counts[-1] = len(codes)  # gaps have their own surprises
+    usual = np.sort(others + PRIOR)
+    surprises = _surprises(counts + PRIOR, counts > 0, usual, prior)
+    return _Table({place: 1}, surprises, _surprises(others + PRIOR, others > 0, usual, prior))
+
+
+def _pairs(
+    places: list[int], amounts: set[int], codes: np.ndarray, sizes: list[int], groups: np.ndarray
+) -> list[_Table]:
+    """Tables for the pairs of columns that rule out most of each other's values.
+
+    A pair of values is judged by its share of the rows that hold the rarer of the two. `amounts` are
+    whole numbers, which bring new pairs all the time unless one column decides the other.
+    """
+    if len(groups) < LEAST_PAIR_ROWS:
+        return []
+    totals = {place: np.bincount(codes[place], minlength=sizes[place]) for place in places}
+    others = {place: _in_other_groups(codes[place], groups) for place in places}
+
+    def judge(a: int, b: int, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        keys = codes[a] * sizes[b] + codes[b]
+        counts = np.bincount(keys, minlength=sizes[a] * sizes[b])[first * sizes[b] + second]
+        left_out = _in_other_groups(keys, groups)
+        own = (left_out + PRIOR) / (np.minimum(others[a], others[b]) + 1)
+        shares, usual = (counts + PRIOR) / (np.minimum(totals[a][first], totals[b][second]) + 1), np.sort(own)
+        return _surprises(shares, counts > 0, usual), _surprises(
+            own[:USUAL_ROWS], left_out[:USUAL_ROWS] > 0, usual
+        )
+
+    def are_codes(a: int, b: int) -> bool:
+        if amounts.isdisjoint((a, b)):
+            return True
+        counts = np.bincount(codes[a] * sizes[b] + codes[b], minlength=sizes[a] * sizes[b]).reshape(
+            sizes[a], -1
+        )
+        return max(counts.max(0).sum(), counts.max(1).sum()) >= DECIDED * len(groups)
+
+    powers = {
+        (a, b): np.mean(judge(a, b, codes[a, :1000], np.roll(codes[b, :1000], 1))[0] > RULE_NATS)
+        for a, b in combinations(places, 2)
+        if are_codes(a, b)
+    }
+    tables: list[_Table] = []
+    for a, b in sorted(powers, key=lambda pair: -powers[pair])[:MAX_PAIRS]:
+        room = MAX_PAIR_CELLS - sum(table.surprises.size for table in tables)
+        if powers[a, b] >= LEAST_POWER and sizes[a] * sizes[b] <= room:
+            tables.append(_Table({a: sizes[b], b: 1}, *judge(a, b, *np.indices((sizes[a], sizes[b])))))
+    return tables

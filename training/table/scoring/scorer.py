@@ -1,0 +1,165 @@
+"""Fit the scorer of a table model."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from flowgauge.models.table.column import Column
+from flowgauge.models.table.density.joint import TableDensity
+from flowgauge.models.table.scoring.ensemble import EnsembleScorer, Parts, Space
+from flowgauge.models.table.scoring.likelihood import LikelihoodScorer
+from flowgauge.models.table.scoring.neighbours import Neighbourhood
+from flowgauge.training.options import Options
+from flowgauge.training.table.scoring import levels
+from flowgauge.training.table.scoring.features import fit_features, fit_ranges, fit_space, shared_unit
+from flowgauge.training.table.scoring.marginals import fit_marginals
+from flowgauge.training.table.scoring.neighbours import (
+    fit_landmarks,
+    fit_metric,
+    fit_references,
+    whitening_of,
+)
+from flowgauge.training.table.scoring.outcomes import fit_outcomes
+from flowgauge.training.table.scoring.relations import fit_relations
+
+MAX_ROWS = 20_000
+MAX_CELLS = 6_500_000
+FOLDS = 5
+LEAST_PROBES, MAX_PROBES = 1024, 2048  # the rows that show how large each part usually is
+CHUNK_ROWS = 256
+LENGTH_SPREAD = 0.008  # rows whose lengths vary by less were normalised, to be compared by their cosine
+
+
+class Ensemble(NamedTuple):
+    """A fitted scorer, and what it takes to fuse its parts with other weights."""
+
+    scorer: EnsembleScorer
+    usual: Tensor  # the parts of rows that were left out of their own comparison
+    traits: Tensor
+
+
+def fit_scorer(
+    density: TableDensity,
+    columns: list[Column],
+    rows: np.ndarray,
+    validation_rows: int,
+    options: Options,
+    groups: np.ndarray | None = None,
+) -> nn.Module:
+    """`rows` are the fitting rows, shuffled. The density was not trained on the first `validation_rows`.
+
+    `groups` has an integer for each row. To learn what is usual, a row is compared with other groups only.
+    """
+    # Neighbours would find a rare context strange, where only the row given its context is in question.
+    if options.arch != "auto" or any(column.context for column in columns):
+        return _fit_likelihood(density, rows[:validation_rows])
+    return fit_ensemble(columns, rows, options.seed, levels.learnt_weights(), groups).scorer
+
+
+def _fit_likelihood(density: TableDensity, validation: np.ndarray) -> LikelihoodScorer:
+    cells, context, _, _ = density.split(torch.tensor(validation, device=density.order.device))
+    middle, high = (-density(cells, context)).cpu().quantile(torch.tensor([0.5, 0.99]))
+    return LikelihoodScorer(high, (high - middle).clamp(min=-density.unseen_log_prob))
+
+
+@torch.no_grad()
+def fit_ensemble(
+    columns: list[Column],
+    rows: np.ndarray,
+    seed: int,
+    weights: levels.Weights,
+    groups: np.ndarray | None = None,
+) -> Ensemble:
+    sample = rows[: min(MAX_ROWS, max(MAX_PROBES, MAX_CELLS // len(columns)))]
+    if groups is None or len(np.unique(groups[: len(sample)])) < 2:
+        groups = np.arange(len(rows))
+    groups = pd.factorize(groups)[0]
+    sample_groups = torch.tensor(groups[: len(sample)])
+    unit = shared_unit(columns, sample)
+    embedding = unit is not None
+    cosine = embedding and _has_one_length(sample)
+
+    features = fit_features(columns, sample, unit)
+    values = features(torch.tensor(sample))
+    space = fit_space(values, features, embedding, seed)
+    if not embedding:
+        space.metric = nn.Buffer(space.metric @ fit_metric(space(values)[1], sample_groups))
+    parts, usual = _fit_parts(values, space, sample_groups, embedding, cosine, seed)
+
+    scale = levels.fit_scale(usual)
+    traits = levels.traits_of(values, _structure(values, space, parts, usual))
+    if embedding:
+        # One part decides: the mean distance where rows are meant for the cosine, and else the residual.
+        curves = scale.curves(torch.ones(2, 1), torch.tensor([-100.0, 0.0] if cosine else [0.0, -100.0]))
+    else:
+        curves = scale.curves(weights.gains, weights.offsets @ traits)
+    relations = None if embedding else fit_relations(columns, features, values)
+    # A fresh row passes one of the ends with a chance of 2 columns / rows. An embedding's mean little alone.
+    handicap = 6.5 if embedding else 1.0
+    overshoot_nats = math.log(len(values) / (2 * max(1, len(features.numbers)))) - handicap
+    surprises = levels.fit_surprises(
+        curves(usual).exp().sum(1, True), None if relations is None else relations(values), overshoot_nats
+    )
+    ranges, outcomes = fit_ranges(space(values)[0]), fit_outcomes(columns, rows, groups, paired=not embedding)
+    scorer = EnsembleScorer(features, space, parts, curves, ranges, relations, surprises, outcomes)
+    return Ensemble(scorer, usual, traits)
+
+
+def _structure(values: Tensor, space: Space, parts: Parts, usual: Tensor) -> float:
+    """By how many e-folds rows move away from their neighbours when each column is shuffled."""
+    order = torch.randint(
+        len(values), (CHUNK_ROWS, values.shape[1]), generator=torch.Generator().manual_seed(0)
+    )
+    shuffled = parts.references(space(values.gather(0, order))[1]).mean
+    return float((shuffled + 0.01).log().mean() - (usual[:, 1] + 0.01).log().mean()) / 2
+
+
+def _has_one_length(rows: np.ndarray) -> bool:
+    lengths = np.linalg.norm(np.nan_to_num(rows), axis=1)
+    low, high = np.quantile(lengths, [0.05, 0.95])
+    return bool(high - low < LENGTH_SPREAD * high)
+
+
+def _fit_parts(
+    values: Tensor, space: Space, groups: Tensor, embedding: bool, cosine: bool, seed: int
+) -> tuple[Parts, Tensor]:
+    """The parts, and their values on folds of the rows, each compared with the other folds."""
+    robust, points, _ = space(values)
+
+    def fit(chosen: Tensor) -> Parts:
+        marginals, landmarks, ranks = None, None, torch.zeros(int(chosen.sum()), 1)
+        if not embedding:
+            marginals = fit_marginals(values[chosen], robust[chosen], space)
+            ranks = marginals(values[chosen])[0]
+            landmarks = fit_landmarks(robust[chosen] + ranks)
+        references = fit_references(points[chosen], ranks, embedding, cosine, seed)
+        return Parts(references, marginals, landmarks, torch.empty(0), torch.empty(0))
+
+    folds = groups % max(FOLDS, len(values) // MAX_PROBES)
+    probes: list[tuple[Parts, Tensor, Neighbourhood]] = []
+    for fold in folds.unique():
+        others = fit(folds != fold)
+        for chunk in (folds == fold).nonzero()[:MAX_PROBES, 0].split(CHUNK_ROWS):
+            probes.append((others, chunk, others.references(points[chunk])))
+        if sum(len(chunk) for _, chunk, _ in probes) >= LEAST_PROBES:
+            break
+
+    residuals = torch.cat([near.residual for _, _, near in probes])
+    variances = torch.cat([near.moments for _, _, near in probes]) - residuals.square()
+    whitening = whitening_of(residuals, 0.05)
+    least_variance = (
+        0.05 * torch.minimum(variances, variances.quantile(0.99, dim=0)).mean(0).clamp(min=0) + 1e-4
+    )
+    parts = fit(torch.ones(len(values), dtype=torch.bool))
+    for each in (parts, *(others for others, _, _ in probes)):
+        each.whitening, each.least_variance = nn.Buffer(whitening), nn.Buffer(least_variance)
+    usual = torch.cat([others.measure(values[chunk], robust[chunk], near) for others, chunk, near in probes])
+    # The whitening has seen these residuals. Their leverage tells how much longer they would be otherwise.
+    count, width = residuals.shape
+    leverage = usual[:, 0] / ((residuals.square().mean() + 1e-30) * (1.05 + width / count) * count)
+    usual[:, 0] /= (1 - leverage).clamp(min=0.01)
+    return parts, usual
