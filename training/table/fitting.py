@@ -16,7 +16,7 @@ from flowgauge.training.split import Split
 from flowgauge.training.table.architecture import choose_recipe
 from flowgauge.training.table.columns import learn_column, narrow_column, recode
 from flowgauge.training.table.density import fit_density
-from flowgauge.training.table.scoring.fusion import fit_scorer
+from flowgauge.training.table.scoring.scorer import fit_scorer
 from flowgauge.training.table.selection.examples import Examples
 
 
@@ -59,7 +59,8 @@ class Fitter:
         rows = self.rows[numbers]
         density, facts, curve = fit_density(columns, rows, validation_rows, self.recipe, self.options)
         with torch.no_grad():
-            scorer = fit_scorer(density, columns, rows, validation_rows, self.options)
+            groups = None if split.groups is None else split.groups[numbers]
+            scorer = fit_scorer(density, columns, rows, validation_rows, self.options, groups)
         entry: DensityEntry = {
             "architecture": asdict(self.recipe.architecture),
             "log_prob": "exact up to integration_error" if "integration_error" in facts else "exact",
