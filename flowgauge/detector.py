@@ -204,7 +204,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The negated `score` of each row of `X`, so that higher is more normal, as scikit-learn has it."""
-        return -self._model.evaluate(self._rows(X))[1]
+        return -self._model.score(self._rows(X))
 
     def decision_function(self, X: Any) -> np.ndarray:
         """`score_samples` less `offset_`, which is negative for the rows that are flagged.
@@ -213,7 +213,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         """
         model, rows = self._model, self._rows(X)
         shifts = model.calibration.threshold_shifts(rows)
-        return -model.evaluate(rows)[1] - self.offset_ + shifts
+        return -model.score(rows) - self.offset_ + shifts
 
     def predict(self, X: Any) -> np.ndarray:
         """For each row of `X`, -1 if it is flagged and 1 if it is normal."""
@@ -221,7 +221,8 @@ class FlowDetector(OutlierMixin, BaseEstimator):
 
     def p_value(self, X: Any) -> np.ndarray:
         """For each row of `X`, the share of normal rows that are at least as unusual."""
-        return self._model.judge(self._rows(X)).p_value
+        model, rows = self._model, self._rows(X)
+        return model.calibration.p_values(model.score(rows), rows)
 
     def judge(self, X: Any) -> pd.DataFrame:
         """Each row's `log_prob`, `score`, `p_value` and `is_ood`, with a DataFrame's own index."""

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
     from flowgauge.models.table.column import Column
 
+EVALUATED = ("log_prob", "score")  # the outputs of `evaluate`, each also a method
 EXAMPLE_ROWS = 32
 # Timed on the two-core machine of docs/performance.md.
 SEARCH_ROWS = 256  # compared with the stored rows at a time, so that their distances stay in the cache
@@ -138,9 +139,9 @@ class Model:
         return np.hstack([noise, self.context.example(count + 2)[:count]])
 
     def graph(self, method: str) -> bytes | None:
-        if method == "log_prob":
+        if method in EVALUATED:
             whole = self.graph("evaluate")
-            return whole and onnx_runtime.first_output_only(whole)
+            return whole and onnx_runtime.only_output(whole, EVALUATED.index(method))
         if method not in self._graphs:
             self._graphs[method] = onnx_runtime.convert(self.module, method, self.example(method)[:3])
         return self._graphs[method]
@@ -154,9 +155,9 @@ class Model:
 
     def _prepare(self, method: str) -> Engine:
         chunk_rows = self.schema.chunk_rows
-        if method == "evaluate" and self.manifest["scorer"]["name"] == "fused":
+        if method in ("evaluate", "score") and holds_training_rows(self.manifest):
             chunk_rows = min(chunk_rows, SEARCH_ROWS)
-        if method not in (*self.fast_methods, "log_prob"):
+        if method not in (*self.fast_methods, *EVALUATED):
             return torch_engine(self.module, method, self.device, chunk_rows)
         # Beside a GPU, the CPU is worth trying only for light rows, and not worth a conversion.
         tries_cpu = self._may_use_cpu and not self.schema.is_costly and any(self._graphs.values())
@@ -189,6 +190,12 @@ class Model:
         """`log_prob` alone, which spares a model with stored rows the search among them."""
         method = "log_prob" if holds_training_rows(self.manifest) else "evaluate"
         return self._run(method, rows)[0] if len(rows) else np.empty(0)
+
+    def score(self, rows: np.ndarray) -> np.ndarray:
+        """`score` alone, which spares the default model of a table its flow."""
+        # Behind an encoder the flow's time is too little to be worth a second engine.
+        skips_flow = self.manifest["scorer"]["name"] == "ensemble" and "embedding" not in self.manifest
+        return self._run("score" if skips_flow else "evaluate", rows)[-1] if len(rows) else np.empty(0)
 
     def judge(self, rows: np.ndarray, rate: float | None = None) -> Verdicts:
         """The four outputs, at the false-alarm rate `rate` or the model's own."""

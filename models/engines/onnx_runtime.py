@@ -43,13 +43,15 @@ def convert(module: nn.Module, method: str, example: np.ndarray) -> bytes | None
     return simplify(buffer.getvalue())
 
 
-def first_output_only(graph: bytes) -> bytes:
+def only_output(graph: bytes, index: int) -> bytes:
     """The graph without the operations that only its other outputs need."""
     import onnx
 
     whole = onnx.load_from_string(graph)
     return (
-        onnx.utils.Extractor(whole).extract_model(["rows"], [whole.graph.output[0].name]).SerializeToString()
+        onnx.utils.Extractor(whole)
+        .extract_model(["rows"], [whole.graph.output[index].name])
+        .SerializeToString()
     )
 
 
