@@ -1,0 +1,62 @@
+"""The time of `p_value` on one core, beside two kNN searches: `python -m benchmarks.p_value_speed DATA`.
+
+DATA is as for `benchmarks.accuracy`. The kNN searches get standardised rows, and look for 5 neighbours.
+"""
+
+import argparse
+import time
+import timeit
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from pyod.models.knn import KNN
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
+
+from benchmarks.accuracy import load_task
+from flowgauge import FlowDetector
+from flowgauge.models.model import Model
+
+TABLES = ("skin", "donors", "magic.gamma", "ALOI", "celeba", "campaign")
+BATCH_ROWS = 10_000
+
+
+def microseconds(call: Callable[[np.ndarray], object], rows: np.ndarray) -> float:
+    """For each row, in the quickest of several tries."""
+    number, repeat = (30, 10) if len(rows) == 1 else (1, 3)
+    times = timeit.repeat(partial(call, rows), number=number, repeat=repeat, timer=time.process_time)
+    return 1e6 * min(times) / number / len(rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--tables", nargs="+", default=TABLES)
+    parser.add_argument("--training-rows", type=int, default=10_000, help="at most")
+    options = parser.parse_args()
+    print("| table | training rows | columns | rows | flowgauge, µs a row | PyOD | brute force | lead |")
+    print("|---" * 8 + "|")
+    for name in options.tables:
+        task = load_task(options.data / "tables" / f"{name}.npz", seed=0)
+        training = task.training.to_numpy(float)[: options.training_rows]
+        rows = np.resize(task.normal.to_numpy(float), (BATCH_ROWS, training.shape[1]))
+        # `p_value` does not run the flow, so how long that trained makes no difference.
+        detector = FlowDetector(random_state=0, device="cpu", epochs=1).fit(training)
+        detector.model_ = Model(detector.model_.module, detector.model_.manifest, device="cpu", threads=1)
+        scaler = StandardScaler().fit(training)
+        known, standard = scaler.transform(training), scaler.transform(rows)
+        peers = KNN().fit(known).decision_function, NearestNeighbors(algorithm="brute").fit(known).kneighbors
+        for count in (1, BATCH_ROWS):
+            with threadpool_limits(1):
+                own = microseconds(detector.p_value, rows[:count])
+                others = [microseconds(peer, standard[:count]) for peer in peers]
+            times = " | ".join(f"{value:.1f}" for value in (own, *others))
+            sizes = " | ".join(f"{size:,}" for size in (*training.shape, count))
+            print(f"| {name} | {sizes} | {times} | {min(others) / own:.1f}x |")
+
+
+if __name__ == "__main__":
+    main()
