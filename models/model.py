@@ -18,7 +18,7 @@ from flowgauge.models.errors import InputError, ModelError, one_line
 from flowgauge.models.kinds import load_schema
 from flowgauge.models.manifest import Manifest, holds_training_rows
 from flowgauge.models.permissions import ANYBODY, Readers
-from flowgauge.models.schema import LazyRows, Reasons
+from flowgauge.models.schema import LazyRows, Reasons, above
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -289,12 +289,7 @@ class Model:
         if hasattr(self.module, "evidence"):  # the module tells the schema what its score is made of
             return self.schema.explain(self.engine("evidence").run, rows, top)  # type: ignore[arg-type]
         threshold = self.calibration.threshold(self.calibration.false_alarm_rate)
-
-        def above_threshold(tried: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            log_prob, score = self.evaluate(tried)
-            return log_prob, score - threshold
-
-        return self.schema.explain(above_threshold, rows, top)
+        return self.schema.explain(above(self.evaluate, threshold), rows, top)
 
     def describe(self) -> dict[str, Any]:
         return {

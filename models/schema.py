@@ -34,6 +34,16 @@ class LazyRows(ABC):
     def batches(self) -> Iterator[np.ndarray]: ...
 
 
+def above(evaluate: Evaluate, threshold: float) -> Evaluate:
+    """The same, with scores counted from the threshold, as `Schema.explain` wants them."""
+
+    def shifted(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        log_prob, score = evaluate(rows)
+        return log_prob, score - threshold
+
+    return shifted
+
+
 class Schema(ABC):
     """Converts between the forms that users hold and a model's rows.
 

@@ -113,6 +113,18 @@ def split_in_time(progress: np.ndarray, rate: float | None, seed: int) -> Split:
     return Split(order, order[:0], folds_until(1), "in stretches of time", blocks, earlier)
 
 
+def allow_for_new_groups(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The calibration scores, with those of the highest group raised to where the next record should lie.
+
+    Among 20 groups, a new one outscores them all once in 21 times, however many rows each has. In an
+    exponential tail, it does so by as much as the top groups exceed the one below them.
+    """
+    owners = np.unique(groups, return_inverse=True)[1]
+    levels = np.bincount(owners, scores) / np.bincount(owners)
+    top = np.sort(levels)[-max(2, len(levels) // 4 + 1) :]
+    return scores + (top[1:] - top[0]).sum() / max(1, len(top) - 1) * (owners == levels.argmax())
+
+
 def _fold(
     fitting: np.ndarray, held_out: np.ndarray, needed: int = 0, groups: np.ndarray | None = None
 ) -> Split:

@@ -21,3 +21,10 @@ def pairs(entries: list[str] | None, form: str) -> dict[str, str]:
         if "=" not in entry:
             raise InputError(f"{entry!r} does not have the form {form}")
     return dict(entry.split("=", 1) for entry in entries or ())
+
+
+def spare(option: str, written: Path | None, *inputs: Path | None) -> None:
+    """Refuse to write over a file that the command reads."""
+    for path in inputs:
+        if written and path and written.is_file() and path.is_file() and written.samefile(path):
+            raise InputError(f"{option} would overwrite the data in {path}")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from flowgauge.commands.arguments import STANDARD_OUTPUT, Data, Device, Folder, Json, Out, pairs
+from flowgauge.commands.arguments import STANDARD_OUTPUT, Data, Device, Folder, Json, Out, pairs, spare
 from flowgauge.models.errors import InputError
 
 app = Typer()
@@ -45,8 +45,8 @@ def score(
             raise InputError("--ray scores files apart from one another; leave out --history and --events")
         score_with_ray(folder, data, out, false_alarm_rate, explain, keep or ())
         return
-    _spare("--out", out, data, history)
-    _spare("--events", events, data, history)
+    spare("--out", out, data, history)
+    spare("--events", events, data, history)
     if events is not None and events.resolve() == out.resolve():
         raise InputError("--events and --out must name different files")
     model = Model.load(folder, device=device)
@@ -54,12 +54,6 @@ def score(
     write_csv(out, score_file(model, data, false_alarm_rate, explain, history, found, keep or ()))
     if events is not None and found is not None:
         write_csv(events, [found.to_frame()])
-
-
-def _spare(option: str, written: Path | None, *inputs: Path | None) -> None:
-    for path in inputs:
-        if written and path and written.is_file() and path.is_file() and written.samefile(path):
-            raise InputError(f"{option} would overwrite the data in {path}")
 
 
 @app.command()
@@ -78,7 +72,7 @@ def sample(
     from flowgauge.training.offline.sample import write_samples
 
     given = pairs(context, "--context COL=VALUE")
-    _spare("--out", out, history)
+    spare("--out", out, history)
     write_samples(Model.load(folder, device=device), out, n, seed, temperature, given, history)
 
 

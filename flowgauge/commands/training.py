@@ -5,12 +5,15 @@ from typing import Annotated
 
 from typer import Context, Option, Typer
 
-from flowgauge.commands.arguments import Candidate, Data, Device, pairs
+from flowgauge.commands.arguments import STANDARD_OUTPUT, Candidate, Data, Device, Out, pairs, spare
 from flowgauge.models.families import NAMES
 from flowgauge.models.kinds import KINDS
 from flowgauge.training.options import TYPES, Options
 
 app = Typer()
+
+Ignore = Annotated[list[str] | None, Option(metavar="COL", help="Leave a column out.")]
+Types = Annotated[list[str] | None, Option("--type", metavar="COL=TYPE", help=f"{', '.join(TYPES)}.")]
 
 
 def _take_defaults(context: Context, config: Path | None) -> None:
@@ -42,13 +45,11 @@ def train(
     hidden: Annotated[int | None, Option(help="Units in each of a transform's two hidden layers.")] = None,
     transform: Annotated[str | None, Option(help="affine or spline, for maf and iaf.")] = None,
     epochs: Annotated[int | None, Option(help="The most passes over the rows.")] = None,
-    ignore: Annotated[list[str] | None, Option(metavar="COL", help="Leave a column out.")] = None,
+    ignore: Ignore = None,
     context: Annotated[
         list[str] | None, Option(metavar="COL", help="Model the rest given this column.")
     ] = None,
-    types: Annotated[
-        list[str] | None, Option("--type", metavar="COL=TYPE", help=f"{', '.join(TYPES)}.")
-    ] = None,
+    types: Types = None,
     group: Annotated[str | None, Option(metavar="COL", help="Keep the rate for new values of COL.")] = None,
     segment: Annotated[str | None, Option(metavar="COL", help="Keep the rate within each value.")] = None,
     label: Annotated[str | None, Option(metavar="COL", help="1 marks a known anomaly.")] = None,
@@ -95,3 +96,27 @@ def train(
 
     if (version := run_job(data, out, options)) is not None:
         display.show_model(out, version)
+
+
+@app.command()
+def audit(
+    data: Data,
+    out: Out = STANDARD_OUTPUT,
+    top: Annotated[int, Option(min=0, help="How many of the most unusual rows get reasons.")] = 100,
+    ignore: Ignore = None,
+    types: Types = None,
+    group: Annotated[
+        str | None, Option(metavar="COL", help="Score rows without others of their value.")
+    ] = None,
+    seed: int = 0,
+    device: Device = "auto",
+) -> None:
+    """Rank a table's own rows from the most unusual, each scored by models that never saw it."""
+    options = Options(
+        ignore=ignore or (), types=pairs(types, "--type COL=TYPE"), group=group, seed=seed, device=device
+    )
+    spare("--out", out, data)
+    from flowgauge.training.files import write_csv
+    from flowgauge.training.offline.audit import audit
+
+    write_csv(out, [audit(data, options, top)])

@@ -12,7 +12,9 @@ from flowgauge.models.table.density.joint import TableDensity
 from flowgauge.models.table.schema import TableSchema
 from flowgauge.models.table.scoring import format1
 from flowgauge.models.table.scoring.ensemble import EnsembleScorer
+from flowgauge.models.table.scoring.labelled import Forest, LabelledScorer
 from flowgauge.models.table.scoring.likelihood import LikelihoodScorer
+from flowgauge.models.table.scoring.state import tensors_of
 
 SCORERS: dict[str, Any] = {scorer.name: scorer for scorer in (LikelihoodScorer, EnsembleScorer)}
 
@@ -57,10 +59,11 @@ def rebuild(manifest: Manifest, weights: dict[str, Tensor]) -> TableModule:
     with seeded(0):
         density = TableDensity(columns, Architecture(**manifest["density"]["architecture"]))
     density.flow.restore(manifest["density"])
-    state = {
-        key.removeprefix("scorer."): value for key, value in weights.items() if key.startswith("scorer.")
-    }
-    name = manifest["scorer"]["name"]
-    module = TableModule(density, format1.scorer(name, state) or SCORERS[name].from_state(state))
+    name, owner = manifest["scorer"]["name"], "scorer.unlabelled." if "scorer.floor" in weights else "scorer."
+    state = {key.removeprefix(owner): value for key, value in weights.items() if key.startswith(owner)}
+    scorer = format1.scorer(name, state) or SCORERS[name].from_state(state)
+    if forest := tensors_of(weights, "scorer.forest"):
+        scorer = LabelledScorer(scorer, Forest(**forest), **tensors_of(weights, "scorer"))
+    module = TableModule(density, scorer)
     module.load_state_dict(weights)
     return module.eval()

@@ -109,3 +109,13 @@ def test_bad_input_gets_one_line_and_writes_nothing(
     error = run(*command.replace("MODEL", str(mixed_model)).split(), fails=True)
     assert message in error and "\n" not in error
     assert set(tmp_path.iterdir()) == before
+
+
+def test_audit_writes_a_rank_for_each_row_and_spares_the_data(run):
+    mixed_rows(200).assign(load=lambda rows: rows["load"].mask(rows.index == 41, 900)).to_csv(
+        "a.csv", index=False
+    )
+    run("audit", "a.csv", "--out", "ranks.csv", "--top", 1)
+    first = pd.read_csv("ranks.csv").query("rank == 1").iloc[0]
+    assert (first["row"], first["reason_1"], first["value_1"]) == (42, "load", 900)
+    assert "would overwrite the data" in run("audit", "a.csv", "--out", "a.csv", fails=True)

@@ -12,7 +12,10 @@ from flowgauge import FlowDetector, InputError
 from tests.tables import numeric_rows
 
 ROUNDING = "asks for 1e-7, but a row's score moves by float32 rounding with its place in the batch"
+CONTAMINATION = "wants exactly that share of the training rows flagged, but the false-alarm rate decides"
 EXPECTED_FAILURES = {
+    "check_outliers_train": CONTAMINATION,
+    "check_outliers_fit_predict": CONTAMINATION,
     "check_methods_sample_order_invariance": ROUNDING,
     "check_methods_subset_invariance": ROUNDING,
 }
@@ -24,6 +27,14 @@ EXPECTED_FAILURES = {
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_the_methods_agree_with_one_another_and_flag_the_rate_that_was_asked_for():
+    rows, detector = numeric_rows(300), FlowDetector(false_alarm_rate=0.1, random_state=0, epochs=1)
+    predictions, decisions = detector.fit_predict(rows), detector.decision_function(rows)
+    assert predictions.dtype.kind == "i" and np.array_equal(predictions, np.where(decisions < 0, -1, 1))
+    np.testing.assert_allclose(decisions, detector.score_samples(rows) - detector.offset_)
+    assert np.mean(detector.predict(numeric_rows(3000, seed=1)) < 0) == pytest.approx(0.1, abs=0.06)
 
 
 def test_in_a_pipeline():

@@ -138,3 +138,11 @@ def test_a_newer_format_asks_for_an_upgrade(folder):
     (folder / "v1" / "manifest.json").write_text('{"format_version": 99}')
     with pytest.raises(ModelError, match="upgrade flowgauge"):
         flowgauge.load(folder)
+
+
+def test_log_prob_alone_skips_the_neighbour_search(mixed_model):
+    model = Model.load(mixed_model, device="cpu")
+    rows = model.schema.from_frame(mixed_rows(50, seed=1))
+    np.testing.assert_allclose(model.log_prob(rows), model.evaluate(rows)[0], rtol=1e-5)
+    assert model.engine("log_prob").name == "onnxruntime"
+    assert b"TopK" in model.graph("evaluate") and b"TopK" not in model.graph("log_prob")

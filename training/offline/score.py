@@ -9,7 +9,7 @@ import pandas as pd
 
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
-from flowgauge.models.schema import Reasons
+from flowgauge.models.schema import Reasons, Schema
 from flowgauge.models.table.names import find_names
 from flowgauge.training.pipeline import Events, pipeline
 
@@ -43,7 +43,9 @@ def score_file(
             events.add(frame, rows, verdicts)
         results = pd.DataFrame(verdicts._asdict())
         if explain:
-            results = results.join(_reasons(model, frame, rows, np.flatnonzero(verdicts.is_ood).tolist()))
+            flagged = np.flatnonzero(verdicts.is_ood).tolist()
+            explanations = explain_as_sent(model, frame, rows, flagged, REASONS)
+            results = results.join(reason_columns(model.schema, explanations, flagged))
         results = results.assign(**{name: frame[name].to_numpy() for name in identifiers if name in frame})
         yield pd.concat([results, _kept(frame, keep, results.columns)], axis=1) if keep else results
 
@@ -66,10 +68,10 @@ def explain_as_sent(
     return explanations
 
 
-def _reasons(model: Model, frame: pd.DataFrame, rows: np.ndarray, flagged: list[int]) -> pd.DataFrame:
-    parts = {"column": "reason_{}"} | {part: part + "_{}" for part in model.schema.reason_parts}
-    ranks = range(min(REASONS, len(model.schema.columns)))
-    explanations = explain_as_sent(model, frame, rows, flagged, REASONS)
+def reason_columns(schema: Schema, explanations: list[Reasons], flagged: list[int]) -> pd.DataFrame:
+    """The reasons as columns, indexed by the rows' positions in `flagged`."""
+    parts = {"column": "reason_{}"} | {part: part + "_{}" for part in schema.reason_parts}
+    ranks = range(min(REASONS, len(schema.columns)))
     columns = {
         title.format(rank + 1): pd.Series(
             [reasons[rank][key] if rank < len(reasons) else None for reasons in explanations],

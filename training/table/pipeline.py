@@ -17,6 +17,7 @@ from flowgauge.training.options import Options
 from flowgauge.training.pipeline import Pipeline
 from flowgauge.training.report.marginals import compare_columns, draw_samples
 from flowgauge.training.split import Split
+from flowgauge.training.table.screening import drop_suspects
 from flowgauge.training.table.selection.examples import Examples, choose_split, drop_copies, read_examples
 from flowgauge.training.table.train import train_table
 
@@ -28,7 +29,7 @@ class TablePipeline(Pipeline[Examples, TableSchema]):
         return True
 
     def open(self, data: Any, options: Options) -> Examples:
-        return drop_copies(read_examples(self.read(data, options), options))
+        return drop_suspects(drop_copies(read_examples(self.read(data, options), options)), options)
 
     def read(self, data: Any, options: Options) -> pd.DataFrame:
         """The index holds each row's position, as `score` would count it."""

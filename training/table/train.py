@@ -1,5 +1,7 @@
 """From a table's normal rows to a calibrated model."""
 
+import logging
+
 import numpy as np
 import pandas as pd
 
@@ -12,26 +14,40 @@ from flowgauge.training.options import Options
 from flowgauge.training.provenance import remember
 from flowgauge.training.report.rates import observed_rates
 from flowgauge.training.report.summary import summarise_table
-from flowgauge.training.split import Split
+from flowgauge.training.split import Split, allow_for_new_groups
 from flowgauge.training.table.fitting import Fitted, Fitter
 from flowgauge.training.table.selection.examples import Examples
+from flowgauge.training.table.separate_group import separate_share
+
+logger = logging.getLogger("flowgauge")
 
 
 def train_table(examples: Examples, split: Split, options: Options) -> Model:
     fitter = Fitter(examples, split.fitting, options)
+    if split.forward_folds:
+        fitter.allow_for_wandering(split.folds)
     fitted, rate = fitter.fit(split), options.false_alarm_rate
     calibrating, scores = _calibration_scores(fitter, fitted, split)
-    calibration = Calibration.fit(scores, rate, split.method)
+    raised = scores if split.groups is None else allow_for_new_groups(scores, split.groups[calibrating])
+    calibration = Calibration.fit(raised, rate, split.method)
     if options.segment is not None:
         index = examples.index_of(options.segment)
         calibration = SegmentedCalibration.split(
-            calibration, index, fitter.rows[calibrating[scores.argsort()]]
+            calibration, index, fitter.rows[calibrating[raised.argsort()]]
         )
 
     earlier, later, groups = _earlier_and_later(fitter, split, calibrating, scores)
     summary = summarise_table(fitted.module, fitter.columns, fitter.rows, calibrating, scores, fitted.scores)
     for entry in summary["unusual"]:
         entry["row"] = int(examples.positions[entry["row"] - 1]) + 1
+    apart = separate_share(fitter.columns, fitter.rows[calibrating], scores)
+    if apart and not options.contamination:
+        logger.warning(
+            "The %.1f%% of the rows with the top scores look like a separate group. If they are mistakes, "
+            "`flowgauge audit` lists them, and --contamination %.2g keeps them out.",
+            100 * apart,
+            apart,
+        )
     manifest: Manifest = {
         "schema": fitter.schema.to_manifest(),
         "density": fitted.density,
@@ -71,12 +87,14 @@ def _earlier_and_later(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """The arguments of a forward test: calibration scores, those of later rows, and these rows' groups."""
     order = numbers.argsort()
+    if split.groups is None:
+        return *np.array_split(scores[order], 2), None  # type: ignore[return-value]
     if split.forward_folds:
         # The last fold's model saw only earlier rows. It is calibrated as the final one is, on those alone.
         later = order[np.isin(numbers[order], split.folds[-1].held_out)]
-        return np.concatenate([fitter.fold_scores(fold) for fold in split.forward_folds]), scores[later], None
-    if split.groups is None:
-        return *np.array_split(scores[order], 2), None  # type: ignore[return-value]
+        earlier = np.concatenate([fitter.fold_scores(fold) for fold in split.forward_folds])
+        groups = split.groups[np.concatenate([fold.held_out for fold in split.forward_folds])]
+        return allow_for_new_groups(earlier, groups), scores[later], None
     groups = split.groups[numbers]
     is_later = groups > np.median(np.unique(groups))
-    return scores[~is_later], scores[is_later], groups[is_later]
+    return allow_for_new_groups(scores[~is_later], groups[~is_later]), scores[is_later], groups[is_later]

@@ -31,3 +31,12 @@ def test_a_new_category_and_a_first_gap_are_explained(detector):
     )
     assert (category["column"], category["expected"]) == ("service", "smtp")
     assert (gap["column"], gap["value"]) == ("bytes", None) and 2400 < gap["expected"] < 3800
+
+
+def test_several_wrong_cells_are_all_named(detector):
+    rows = mixed_rows(40, seed=1).dropna()[:20]
+    wrong = rows.assign(load=100 * rows["load"], seconds=100 * rows["seconds"], fee=100 * rows["fee"] + 900)
+    for reasons, load in zip(detector.explain(wrong), rows["load"], strict=True):
+        assert {reason["column"] for reason in reasons} == {"load", "seconds", "fee"}
+        assert all(reason["contribution"] > 0 for reason in reasons)
+        assert [reason["value"] for reason in reasons if reason["column"] == "load"] == [100 * load]

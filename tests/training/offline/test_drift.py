@@ -49,3 +49,25 @@ def test_a_broken_relation_is_found_though_no_column_moved(numeric_model):
     rows[:, 1] = np.roll(rows[:, 1], 1)
     result = flowgauge.load(numeric_model).drift(rows)
     assert result["drifted"] and result["columns"] == []
+
+
+def quick(rows):
+    return FlowDetector("realnvp", random_state=0, layers=1, hidden=8, epochs=1).fit(rows)
+
+
+def test_a_long_tail_of_categories_is_no_drift():
+    def visits(seed):
+        pages = np.random.default_rng(seed).zipf(1.3, 3000) % 5000
+        return mixed_rows(3000, seed)[["load"]].assign(page=[f"/page/{page}" for page in pages])
+
+    detector = quick(visits(0))
+    assert not any(detector.drift(visits(seed))["drifted"] for seed in range(1, 6))
+
+
+@pytest.mark.parametrize("types", [("float64", "float32"), ("float32", "float64")])
+def test_float32_on_either_side_is_no_drift(types):
+    training, batch = (numeric_rows(3000, seed).round(1) for seed in (0, 1))
+    wanted = quick(training).drift(batch, 0.5)
+    assert (
+        quick(training.astype(types[0])).drift(batch.astype(types[1]))["columns"] == wanted["columns"] == []
+    )

@@ -90,8 +90,12 @@ def _gain(values: Tensor, shared: bool) -> Tensor:
     return torch.where(deviation > 0, 1 / deviation, 1.0)
 
 
-def fit_ranges(robust: Tensor) -> Ranges:
-    (lowest, low_gain), (highest, high_gain) = _upper_end(-robust), _upper_end(robust)
+def fit_ranges(robust: Tensor, groups: Tensor) -> Ranges:
+    """Rows of one group lie close together, so the tails are those of the groups' extremes."""
+    owners = groups.unique(return_inverse=True)[1][:, None].expand_as(robust)
+    floor = robust.new_full((int(owners.max()) + 1, robust.shape[1]), -torch.inf)
+    ends = (_upper_end(floor.scatter_reduce(0, owners, side, "amax")) for side in (-robust, robust))
+    (lowest, low_gain), (highest, high_gain) = ends
     return Ranges(-lowest, highest, low_gain, high_gain)
 
 

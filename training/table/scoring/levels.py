@@ -91,14 +91,15 @@ def fit_scale(usual: Tensor) -> Scale:
     return Scale(floors, knots, torch.stack(measures, 2))
 
 
-def fit_surprises(fused: Tensor, slacks: Tensor | None, overshoot_nats: float) -> Curves:
+def fit_surprises(fused: Tensor, slacks: Tensor | None, overshoot_nats: float, damping: float) -> Curves:
     """Nats for the fused parts, the overshoot and any slack.
 
     The last two only stand guard. They are held back so far that normal rows seldom score by them.
     """
     curves = [_fused_curve(fused), _overshoot_curve(overshoot_nats)]
     floors, knots, heights = zip(*curves, *([] if slacks is None else [_slack_curve(slacks)]), strict=True)
-    return Curves(torch.tensor(floors), torch.stack(knots), torch.stack(heights))
+    gains = torch.tensor([damping, 1.0, damping])[: len(floors), None]
+    return Curves(torch.tensor(floors), torch.stack(knots), torch.stack(heights) * gains)
 
 
 def _fused_curve(fused: Tensor) -> tuple[float, Tensor, Tensor]:

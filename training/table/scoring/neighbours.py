@@ -46,8 +46,13 @@ def fit_landmarks(points: Tensor) -> Landmarks:
     return Landmarks(points[order].reshape(SAMPLES, size, -1))
 
 
-def fit_references(points: Tensor, ranks: Tensor, embedding: bool, cosine: bool, seed: int) -> References:
-    """From the first distinct rows. The nearest cells of an embedding often miss its neighbours."""
+def fit_references(
+    points: Tensor, ranks: Tensor, distinct: int, embedding: bool, cosine: bool, seed: int
+) -> References:
+    """From the first distinct rows. The nearest cells of an embedding often miss its neighbours.
+
+    The whole table's `distinct` rows decide whether cells are searched, so that its folds search alike.
+    """
     most = MAX_EMBEDDING_REFERENCES if embedding else MAX_REFERENCES
     most = min(most, max(LEAST_REFERENCES, MAX_REFERENCE_CELLS // points.shape[1]))
     first = {row.tobytes(): index for index, row in reversed(list(enumerate(points.numpy())))}
@@ -56,7 +61,7 @@ def fit_references(points: Tensor, ranks: Tensor, embedding: bool, cosine: bool,
 
     nearest = torch.cdist(positions[:256].double(), positions.double()).topk(2, largest=False).values[:, 1]
     usual = (nearest.square().clamp(max=nearest.square().quantile(0.9)).mean().float() + 1e-3).reshape(1)
-    if embedding or len(kept) < LEAST_ROWS_FOR_CELLS:
+    if embedding or distinct < LEAST_ROWS_FOR_CELLS:
         centres, members = positions, torch.arange(len(kept))[:, None]
         searched = COSINE_NEIGHBOURS if cosine else NEIGHBOURS
     else:

@@ -42,6 +42,11 @@ class Ensemble(NamedTuple):
     traits: Tensor
 
 
+def scores_by_likelihood(columns: list[Column], options: Options) -> bool:
+    # Neighbours would find a rare context strange, where only the row given its context is in question.
+    return options.arch != "auto" or any(column.context for column in columns)
+
+
 def fit_scorer(
     density: TableDensity,
     columns: list[Column],
@@ -49,15 +54,16 @@ def fit_scorer(
     validation_rows: int,
     options: Options,
     groups: np.ndarray | None = None,
+    damping: float = 1.0,
 ) -> nn.Module:
     """`rows` are the fitting rows, shuffled. The density was not trained on the first `validation_rows`.
 
     `groups` has an integer for each row. To learn what is usual, a row is compared with other groups only.
+    `damping` scales down the parts of the score that look at all columns together.
     """
-    # Neighbours would find a rare context strange, where only the row given its context is in question.
-    if options.arch != "auto" or any(column.context for column in columns):
+    if scores_by_likelihood(columns, options):
         return _fit_likelihood(density, rows[:validation_rows])
-    return fit_ensemble(columns, rows, options.seed, levels.learnt_weights(), groups).scorer
+    return fit_ensemble(columns, rows, options.seed, levels.learnt_weights(), groups, damping).scorer
 
 
 def _fit_likelihood(density: TableDensity, validation: np.ndarray) -> LikelihoodScorer:
@@ -73,6 +79,7 @@ def fit_ensemble(
     seed: int,
     weights: levels.Weights,
     groups: np.ndarray | None = None,
+    damping: float = 1.0,
 ) -> Ensemble:
     sample = rows[: min(MAX_ROWS, max(MAX_PROBES, MAX_CELLS // len(columns)))]
     if groups is None or len(np.unique(groups[: len(sample)])) < 2:
@@ -98,13 +105,19 @@ def fit_ensemble(
     else:
         curves = scale.curves(weights.gains, weights.offsets @ traits)
     relations = None if embedding else fit_relations(columns, features, values)
-    # A fresh row passes one of the ends with a chance of 2 columns / rows. An embedding's mean little alone.
+    # A new row passes one of the ends with a chance of 2 columns / groups. An embedding's mean little alone.
     handicap = 6.5 if embedding else 1.0
-    overshoot_nats = math.log(len(values) / (2 * max(1, len(features.numbers)))) - handicap
+    overshoot_nats = math.log(len(sample_groups.unique()) / (2 * max(1, len(features.numbers)))) - handicap
     surprises = levels.fit_surprises(
-        curves(usual).exp().sum(1, True), None if relations is None else relations(values), overshoot_nats
+        curves(usual).exp().sum(1, True),
+        None if relations is None else relations(values),
+        overshoot_nats,
+        damping,
     )
-    ranges, outcomes = fit_ranges(space(values)[0]), fit_outcomes(columns, rows, groups, paired=not embedding)
+    ranges, outcomes = (
+        fit_ranges(space(values)[0], sample_groups),
+        fit_outcomes(columns, rows, groups, paired=not embedding),
+    )
     scorer = EnsembleScorer(features, space, parts, curves, ranges, relations, surprises, outcomes)
     return Ensemble(scorer, usual, traits)
 
@@ -130,13 +143,15 @@ def _fit_parts(
     """The parts, and their values on folds of the rows, each compared with the other folds."""
     robust, points, _ = space(values)
 
+    distinct = len(points.unique(dim=0))
+
     def fit(chosen: Tensor) -> Parts:
         marginals, landmarks, ranks = None, None, torch.zeros(int(chosen.sum()), 1)
         if not embedding:
             marginals = fit_marginals(values[chosen], robust[chosen], space)
             ranks = marginals(values[chosen])[0]
             landmarks = fit_landmarks(robust[chosen] + ranks)
-        references = fit_references(points[chosen], ranks, embedding, cosine, seed)
+        references = fit_references(points[chosen], ranks, distinct, embedding, cosine, seed)
         return Parts(references, marginals, landmarks, torch.empty(0), torch.empty(0))
 
     folds = groups % max(FOLDS, len(values) // MAX_PROBES)

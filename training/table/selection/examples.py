@@ -104,10 +104,10 @@ def choose_split(examples: Examples, options: Options) -> Split:
 
 
 def _has_thin_segment(examples: Examples, options: Options) -> bool:
-    """Whether some segment has enough rows for the rate, but its held-out part would hardly have."""
+    """Whether some segment has enough rows for the rate, but too few held out to be sure of it."""
     if options.segment is None or len(examples) > MAX_FOLD_ROWS:
         return False
     needed = rows_needed(options.false_alarm_rate or DEFAULT_RATE)
     sizes = np.unique(examples.rows[:, examples.index_of(options.segment)], return_counts=True)[1]
     held_out = sizes * held_out_size(len(examples), needed) / len(examples)
-    return bool(((sizes >= needed) & (held_out < 3 * needed)).any())
+    return bool(((sizes >= needed) & (held_out < 10 * needed)).any())
