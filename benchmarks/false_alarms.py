@@ -1,4 +1,4 @@
-"""The false-alarm rate on ordered, repeated, sorted and grouped rows: `python -m benchmarks.false_alarms DATA`.
+"""False alarms on ordered, repeated, sorted and grouped rows: `python -m benchmarks.false_alarms DATA`.
 
 Every model is asked for 1%. "gross" is the share flagged of the same rows with one column far out.
 """

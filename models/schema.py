@@ -150,10 +150,6 @@ class Schema(ABC):
         """Each row's own value in each of `columns`, without whatever else it carries, such as its past."""
         return rows if rows.shape[1:] == (len(self.columns),) else None
 
-    def takes_as_it_is(self, array: object) -> bool:
-        """Whether engines can read it with no conversion, and the scores would show an infinity in it."""
-        return False
-
     def facts(self, manifest: "Manifest") -> dict[str, str]:
         """The lines that `flowgauge info` adds for this kind."""
         return {}

@@ -23,7 +23,6 @@ from flowgauge.models.table.reading.notation import Notation
 from flowgauge.models.table.reading.text import Source
 from flowgauge.models.table.row_reader import RowReader, all_finite, in_table
 
-_ENGINE_TYPES = (np.dtype(np.float32), np.dtype(np.float64))
 _DESCRIBED = ("name", "kind", "context", "continuous", "missing", "categories", "levels", "edges", "counts")
 
 
@@ -124,15 +123,6 @@ class TableSchema(Schema):
                 "features as input"
             )
         return reader.from_array(table)
-
-    def takes_as_it_is(self, array: object) -> bool:
-        return (
-            type(array) is np.ndarray
-            and array.shape[1:] == (self.width,)
-            and array.dtype in _ENGINE_TYPES
-            and array.flags.c_contiguous
-            and not (self.reader.converted or len(self._discrete))
-        )
 
     def to_json(self, rows: np.ndarray, latent: bool = False) -> list[Any] | np.ndarray:
         """Objects if the model has names, else lists. A gap is null."""
