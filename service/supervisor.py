@@ -33,7 +33,7 @@ def check_before_start(settings: Settings) -> None:
     if not settings.models:
         raise InputError(f"there is no model to serve: give a folder, or set {PREFIX}MODELS")
     for folder in settings.models:
-        store.verify(folder)
+        store.verify(*store.locate(folder))
     settings.api_keys()
 
 

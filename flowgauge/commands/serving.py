@@ -13,7 +13,9 @@ app = Typer()
 
 @app.command()
 def serve(
-    folders: Annotated[list[Path], Argument(metavar="MODEL...", help="Model folders.")],
+    folders: Annotated[
+        list[Path], Argument(metavar="MODEL...", help="Model folders; MODEL:N stays on version N.")
+    ],
     host: Annotated[str | None, Option(help="[default: 127.0.0.1]")] = None,
     port: Annotated[int | None, Option(help="[default: 3000]")] = None,
     workers: Annotated[int | None, Option(help="Server processes. [default: 1]")] = None,
@@ -41,7 +43,7 @@ def serve(
 
 @app.command()
 def bundle(folder: Folder) -> None:
-    """Build a bento that holds the current version, for `bentoml containerize`."""
+    """Build a bento that holds the current version or MODEL:N, for `bentoml containerize`."""
     from flowgauge.service.bundle import bundle
 
     print(bundle(folder))

@@ -58,16 +58,19 @@ class Pointer:
 
 
 class Slot:
-    def __init__(self, folder: Path, last_good: Path, load: Callable[[Path, int], "Model"]) -> None:
-        self.folder = folder
-        self.current = Pointer(folder, store.current_version, self._load_warm)
-        self.candidate = Pointer(folder, store.candidate_version, self._load_warm)
+    def __init__(self, model: Path, last_good: Path, load: Callable[[Path, int], "Model"]) -> None:
+        """If `model` has the form FOLDER:N, that version is served for good, and with no candidate."""
+        self.folder, pinned = store.locate(model)
+        self._current_version = store.current_version if pinned is None else lambda _: pinned
+        candidate_version = store.candidate_version if pinned is None else lambda _: None
+        self.current = Pointer(self.folder, self._current_version, self._load_warm)
+        self.candidate = Pointer(self.folder, candidate_version, self._load_warm)
         self._last_good = last_good  # shared with the other workers, and with this one's replacement
         self._load = load
 
     def load_first(self) -> "Model":
         try:
-            return self.remember(self._load_warm(store.current_version(self.folder)))
+            return self.remember(self._load_warm(self._current_version(self.folder)))
         except FlowgaugeError:
             last_good = (
                 store.Identity(*json.loads(self._last_good.read_text())) if self._last_good.exists() else None
@@ -96,5 +99,5 @@ class Slot:
 
     def is_current(self, model: "Model") -> bool:
         with contextlib.suppress(FlowgaugeError):
-            return model.identity == store.identify(self.folder, store.current_version(self.folder))
+            return model.identity == store.identify(self.folder, self._current_version(self.folder))
         return False

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from flowgauge import FlowDetector
+from flowgauge.demo import tumours
 from flowgauge.models import store
 from flowgauge.service.settings import PREFIX, Settings
 from tests.deploy.files import DEPLOY, ROOT, compose_services, instructions, program, read_yaml, run
@@ -117,3 +119,13 @@ def test_the_job_trains_only_when_the_data_or_the_options_change(tmp_path):
     with pytest.raises(SystemExit):
         train_once(folder, str(data), options)
     assert store.verify(folder) == store.verify(folder, 1)
+
+
+def test_the_users_data_takes_the_place_of_the_example_though_its_columns_differ(tmp_path):
+    train_once = runpy.run_path(DEPLOY / "compose/train_once.py")["main"]
+    folder = (
+        FlowDetector("realnvp", layers=1, hidden=4, epochs=1).fit(tumours()[0]).save(tmp_path / "default")
+    )
+    mixed_rows(1000).to_csv(data := tmp_path / "normal.csv", index=False)
+    train_once(folder, str(data), ["--arch", "realnvp", "--layers", "1", "--hidden", "4", "--epochs", "1"])
+    assert store.current_version(folder) == 2

@@ -36,12 +36,13 @@ def home(tmp_path_factory, numeric_model, mixed_model):
     shutil.copytree(mixed_model, home / "mixed")
     FlowDetector(time="at", series="series", window=8, **TINY).fit(readings(1500, 0)).save(home / "series")
     FlowDetector(backbone=tiny_backbone(home), **TINY).fit(spots(1000)).save(home / "images")
+    flowgauge.load(numeric_model).save(home / "numeric")
     return home
 
 
 @pytest.fixture(scope="module")
 def connect(home):
-    models = [home / name for name in ("numeric", "mixed", "series", "images")]
+    models = [home / name for name in ("numeric:1", "mixed", "series", "images")]
     with serve(*models, api_key=KEY, max_rows=300) as server, pytest.MonkeyPatch.context() as patch:
         patch.setenv("no_proxy", "*")
         yield lambda model, key=KEY: Client(server.url, key, model=model)
