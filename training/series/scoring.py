@@ -25,7 +25,7 @@ LEAST_TRUST = 0.02  # so that a gross shift shows even in a channel that wanders
 STRETCHES = 6  # whose levels are compared, to see whether a channel wanders
 FULL_TRUST = 0.5  # below this, a level fades from the distance to neighbours, whose scale would restore it
 ENOUGH = 0.75  # of the values that a window usually has
-REFERENCE_VALUES, REFERENCES = 24_000, (256, 1024)  # stored windows times channels, and the windows' range
+REFERENCE_VALUES, REFERENCES = 12_000, (256, 1024)  # stored windows times channels, and the windows' range
 # The weights of the views, in the order of VIEWS, and of the window lengths, in the lasting sum.
 LASTING, LENGTHS = (2, 1, 2, 2, 2), (1, 1, 2, 2)
 SUDDEN = (1, 1, 0, 1, 0)
