@@ -52,7 +52,8 @@ async def judge_with_reasons(call: Call, submission: Submission, request: Explai
     fields = await judge(call, Submission(runner, sent, rows), request.false_alarm_rate, monitor=False)
     chosen = np.arange(len(rows))
     if request.most_unusual:
-        chosen = np.argsort(np.negative(fields["score"]), kind="stable")[: request.most_unusual]
+        ranking = chosen if request.in_order else np.argsort(np.negative(fields["score"]), kind="stable")
+        chosen = ranking[: request.most_unusual]
     reasons: list[Any] = [()] * len(rows)
     shown = []
     errors = submission.errors or {}

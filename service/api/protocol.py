@@ -46,6 +46,7 @@ class ScoreRequest(RowsRequest):
 class ExplainRequest(ScoreRequest):
     top: int = Field(3, ge=1, le=100, description="Reasons per row")
     most_unusual: int | None = Field(None, ge=1, description="Explain only this many, the highest scores")
+    in_order: bool = Field(False, description="With most_unusual: the first rows, not the highest scores")
 
 
 class TransformRequest(RowsRequest):

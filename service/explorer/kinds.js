@@ -7,4 +7,5 @@
 // work again when it is shown for the next version.
 
 export * as image from "./image/view.js";
+export * as series from "./series/view.js";
 export * as table from "./table/view.js";

@@ -56,7 +56,7 @@ def click(page, space, across, up):
 
 def drop(page, content):
     content = content.encode() if isinstance(content, str) else content
-    page.locator("#file input").set_input_files(
+    page.locator("#file [type=file]").set_input_files(
         {"name": "rows.csv", "mimeType": "text/csv", "buffer": content}
     )
     settle(page)

@@ -25,7 +25,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def server(browser, folder, mixed_model):
+def server(browser, folder, mixed_model, fleet_model):
     random = np.random.default_rng(0)
     odd = mixed_rows(1000)[["service", "seconds", "fee"]].replace("http", MARKUP)
     odd["when"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.uniform(0, 60, 1000), unit="D")
@@ -53,7 +53,7 @@ def server(browser, folder, mixed_model):
             Dinov2Model(config).save_pretrained(folder / "backbone")
         pictures = random.integers(0, 100, (1000, 8, 8), dtype=np.uint8)
         models.append(train(folder / "pictures", pictures, "glow", backbone=str(folder / "backbone")))
-    with serve(mixed_model, *models, api_key=KEY) as server:
+    with serve(mixed_model, fleet_model, *models, api_key=KEY) as server:
         yield server
 
 
