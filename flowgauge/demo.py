@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+import numpy as np
 import pandas as pd
 from sklearn.datasets import load_breast_cancer, make_moons
 
@@ -29,6 +30,18 @@ def tumours() -> tuple[pd.DataFrame, pd.DataFrame]:
 def write_example(path: Path | str) -> None:
     """Write a CSV file of real normal rows to try things on."""
     tumours()[0].to_csv(path, index=False)
+
+
+def write_sensor_example(normal: Path | str, later: Path | str) -> None:
+    """Write a made-up pump's readings: two normal weeks, then a day on which its pressure sticks."""
+    times = pd.date_range("2025-03-01", "2025-03-16", freq="5min", inclusive="left")
+    noise = np.random.default_rng(0).normal(size=(3, len(times)))
+    flow = 50 - 15 * np.cos(2 * np.pi * (times.hour + times.minute / 60).to_numpy() / 24) + noise[0]
+    readings = {"flow": flow, "pressure": 6 - flow / 25 + noise[1] / 20, "temperature": 60 + noise[2] / 2}
+    rows = pd.DataFrame(readings, times.rename("time")).round(2)
+    rows.loc["2025-03-15 11:00":"2025-03-15 14:00", "pressure"] = rows.loc["2025-03-15 11:00", "pressure"]
+    rows.loc[:"2025-03-14"].to_csv(normal)
+    rows.loc["2025-03-15":].to_csv(later)
 
 
 def run_demo(folder: Path, port: int, wait: bool) -> None:

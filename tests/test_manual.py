@@ -81,6 +81,7 @@ def test_the_tutorial_and_the_readmes_own_data(tmp_path, monkeypatch, capsys):
         '"column":"area"',
         'flowgauge_ood_rows_total{model="model"} 1',
         "No drift",
+        "pressure,stuck",
     ):
         assert expected in output
     monkeypatch.chdir(tmp_path)

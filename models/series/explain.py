@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from flowgauge.models.series.schema import SeriesSchema
 
 CLEAR = 3.0  # spreads; a feature this far off can name the change
-JUMP_SHARE = 0.6  # of the squared errors in the short window, from which one row is the whole story
+# A jump is an error of this many spreads, with this share of the squared errors in the short window.
+JUMP, JUMP_SHARE = 2.0, 0.5
 
 
 class Evidence(NamedTuple):
@@ -91,7 +92,7 @@ def _change(
         return "stuck", unchanged
     if not is_number:
         return "changed pattern" if np.abs(sizes).max() > CLEAR else "unusual combination", lengths[1]
-    if abs(sizes[ERROR, 0]) > CLEAR and errors[0] ** 2 >= JUMP_SHARE * (errors**2).sum():
+    if abs(sizes[ERROR, 0]) > JUMP and errors[0] ** 2 >= JUMP_SHARE * (errors**2).sum():
         return "jump up" if errors[0] > 0 else "jump down", 1
     # Errors with one sign mean a new level too. Noise moves both, so they must stand out from that noise.
     level = np.where(np.abs(sizes[LEVEL]) > np.abs(sizes[ERROR]), sizes[LEVEL], sizes[ERROR])

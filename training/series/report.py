@@ -11,7 +11,7 @@ from flowgauge.models.series.module import SeriesModule
 from flowgauge.training.report.charts import Axis, Chart, Series
 from flowgauge.training.series.examples import Examples
 
-SHOWN_ROWS, SHOWN_COLUMNS = 400, 4
+SHOWN_ROWS, SHOWN_COLUMNS = 200, 4
 FORECAST_ROWS, PATHS = 32, 100
 FAN = (0.05, 0.25, 0.5, 0.75, 0.95)
 
