@@ -59,6 +59,7 @@ class Channels(Fitted):
     frequencies: Tensor  # [waves, 1]
     phases: Tensor
     amplitudes: Tensor  # [channels, waves]
+    earlier: Tensor
 
     def __init__(self, state: Mapping[str, Any], slots: int, width: int) -> None:
         super().__init__(state)

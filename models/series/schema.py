@@ -17,6 +17,7 @@ from flowgauge.models.series.explain import explain_windows
 from flowgauge.models.series.reader import SeriesReader
 from flowgauge.models.series.windows import CODE, TIME, Pace, Readings, Windows
 from flowgauge.models.table.cells import as_text
+from flowgauge.models.table.column import Column
 from flowgauge.models.table.containers import Frame
 from flowgauge.models.table.reading.notation import Notation
 from flowgauge.models.table.schema import TableSchema
@@ -33,6 +34,7 @@ class SeriesSchema(Schema):
     reason_parts = ("value", "expected", "change")
     chunk_rows = 64
     named = True
+    columns: list[Column]
 
     def __init__(
         self,

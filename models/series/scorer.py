@@ -21,6 +21,7 @@ class Neighbours(Fitted):
     medians: Tensor  # [features, channels, lengths]
     weights: Tensor  # the same shape
     references: Tensor  # [lengths, stored windows, features, channels], centred and weighted
+    starts: Tensor
 
     def __init__(self, state: Mapping[str, Any]) -> None:
         super().__init__(state)

@@ -30,6 +30,8 @@ class Statistics(Fitted):
     needed: Tensor  # [channels, lengths]: the values that a window must have
     floors: Tensor  # [2, channels, lengths]: added to steps and deviations before their logarithm
     whitening: Tensor  # [channels, channels]
+    pool: Tensor
+    error_pool: Tensor
 
     def __init__(self, state: Mapping[str, Any], history_rows: int, lags: int) -> None:
         super().__init__(state)

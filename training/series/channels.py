@@ -97,9 +97,8 @@ def _fit_seasons(
             for one, other in (halves, halves[::-1])
         ):
             amplitudes[channel] = fit(known, target)
-    single = np.float32
     return {
         "frequencies": frequencies[:, None],
-        "phases": single(phases[:, None]),
-        "amplitudes": single(amplitudes),
-    }  # type: ignore[dict-item]
+        "phases": phases[:, None].astype(np.float32),
+        "amplitudes": amplitudes.astype(np.float32),
+    }

@@ -1,5 +1,7 @@
 """`score`, `sample` and `evaluate` with a model of a time series."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from flowgauge import InputError
 from flowgauge.commands import offline
 from flowgauge.models import store
 from flowgauge.models.model import Model
+from flowgauge.training.offline.calibrate import calibrate
 from flowgauge.training.offline.evaluate import evaluate_file
 from flowgauge.training.offline.score import score_file
 from flowgauge.training.series import streaming
@@ -70,6 +73,12 @@ def test_sample_continues_a_file_and_evaluate_takes_a_history(model, fleet_model
     assert set(drawn["machine"]) == {"b"} and drawn["temperature"].between(95, 105).all()
     past = write(ROWS[:200], "past.csv")
     assert evaluate_file(model, write(ROWS[200:]), "fault", past, past).figures["auroc"] > 0.9
+
+
+def test_calibrating_on_later_rows_keeps_the_scores(model, fleet_model, write, tmp_path):
+    folder, path = shutil.copytree(fleet_model, tmp_path / "copy"), write(ROWS[:340])
+    assert calibrate(folder, path)["rows"] == 340
+    np.testing.assert_allclose(scores(Model.load(folder, 2), path), scores(model, path))
 
 
 def test_what_makes_no_sense_is_refused(fleet_model, numeric_model, write, tmp_path):
