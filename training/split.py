@@ -38,6 +38,7 @@ class Split:
     reason: str = ""  # which split this is and why, in a sentence for the user
     groups: np.ndarray | None = None  # for each row, a number that it shares with its kin
     forward_folds: Sequence["Split"] = ()  # of the rows before the last fold, to calibrate a forward test
+    progress: np.ndarray | None = None  # of ordered rows, each one's time from 0 to 1
 
     @property
     def method(self) -> str:
@@ -110,7 +111,7 @@ def split_in_time(progress: np.ndarray, rate: float | None, seed: int) -> Split:
         ]
 
     earlier = folds_until(1 - 1 / TIME_FOLDS - TIME_GAP)
-    return Split(order, order[:0], folds_until(1), "in stretches of time", blocks, earlier)
+    return Split(order, order[:0], folds_until(1), "in stretches of time", blocks, earlier, progress)
 
 
 def allow_for_new_groups(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:

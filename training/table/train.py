@@ -86,7 +86,7 @@ def _earlier_and_later(
     fitter: Fitter, split: Split, numbers: np.ndarray, scores: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """The arguments of a forward test: calibration scores, those of later rows, and these rows' groups."""
-    order = numbers.argsort()
+    order = (numbers if split.progress is None else split.progress[numbers]).argsort()
     if split.groups is None:
         return *np.array_split(scores[order], 2), None  # type: ignore[return-value]
     if split.forward_folds:

@@ -7,8 +7,10 @@ import pandas as pd
 
 from flowgauge.models.calibration import DEFAULT_RATE, rows_needed
 from flowgauge.models.errors import InputError
+from flowgauge.models.table.cells import to_arrow
 from flowgauge.models.table.column import DATE_KINDS
 from flowgauge.models.table.names import match_name
+from flowgauge.models.table.reading.times import read_moments
 from flowgauge.models.table.schema import TableSchema
 from flowgauge.training.labels import read_labels
 from flowgauge.training.options import Options
@@ -21,7 +23,7 @@ from flowgauge.training.split import (
     split_rows,
 )
 from flowgauge.training.table.column_types import interpret
-from flowgauge.training.table.selection.ordering import find_order
+from flowgauge.training.table.selection.ordering import Order, find_order
 from flowgauge.training.table.selection.repeats import without_copies
 
 
@@ -32,6 +34,7 @@ class Examples:
     rows: np.ndarray
     positions: np.ndarray  # of the rows in the user's data, from 0
     groups: np.ndarray | None  # each row's value of --group, as a number
+    times: np.ndarray | None  # each row's first timestamp, in days
     anomalies: np.ndarray  # the rows that --label marks, which are not among `rows`
     left_out: dict[str, int]  # how many rows were left out, by the reason
 
@@ -47,6 +50,7 @@ class Examples:
             rows=self.rows[kept],
             positions=self.positions[kept],
             groups=None if self.groups is None else self.groups[kept],
+            times=None if self.times is None else self.times[kept],
             left_out=self.left_out | {reason: len(self) - len(kept)},
         )
 
@@ -81,8 +85,19 @@ def read_examples(frame: pd.DataFrame, options: Options) -> Examples:
         marked = read_labels(cells(options.label), gaps_are_normal=True)
         if not marked.any():
             raise InputError(f"column {options.label!r} marks no anomaly; use 1 for those that you know of")
+    times = None
+    for column in table.schema.columns:
+        # A date alone may as well be a birthday, whose order says nothing of when the row was recorded.
+        if (
+            column.kind in DATE_KINDS
+            and column.notation.has_date
+            and column.notation.has_time
+            and not column.path
+        ):
+            times = read_moments(to_arrow(cells(column.source)), column.notation).days
+            break
     ignored = table.ignored | {name: role for role, name in aside.items()}
-    examples = Examples(table.schema, ignored, rows, frame.index.to_numpy(), groups, rows[marked], {})
+    examples = Examples(table.schema, ignored, rows, frame.index.to_numpy(), groups, times, rows[marked], {})
     return examples.keep(np.flatnonzero(~marked), "labelled as anomalies")
 
 
@@ -95,7 +110,14 @@ def choose_split(examples: Examples, options: Options) -> Split:
     rate, seed = options.false_alarm_rate, options.seed
     if examples.groups is not None:
         return split_groups(np.unique(examples.groups, return_inverse=True)[1], rate, seed)
-    order = find_order(*examples.without_times())
+    columns, cells = examples.without_times()
+    order = find_order(columns, cells)
+    if order.progress is None and examples.times is not None:  # the file may have been shuffled or sorted
+        by_time = np.argsort(examples.times, kind="stable")
+        if (found := find_order(columns, cells[by_time])).progress is not None:
+            order = Order(
+                f"in the order of their timestamps {found.reason}", found.progress[by_time.argsort()]
+            )
     if order.progress is not None:
         split = split_in_time(order.progress, rate, seed)
     else:

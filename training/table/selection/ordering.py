@@ -47,7 +47,8 @@ def find_order(columns: Sequence[Column], rows: np.ndarray) -> Order:
 
 def _sorted_runs(columns: Sequence[Column], rows: np.ndarray) -> tuple[np.ndarray, list[int]]:
     """The columns that the file is sorted by, and for each row its run of rows that tie on all of them."""
-    runs, keys = np.zeros(len(rows), dtype=np.int64), []
+    runs = np.zeros(len(rows), dtype=np.int64)
+    keys: list[int] = []
     while len(rows) >= 2 * (runs[-1] + 1):
         changes = {
             index: found

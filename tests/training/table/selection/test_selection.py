@@ -60,6 +60,14 @@ ORDERS = {
         lambda: sensors(2000).assign(machine=np.repeat(list("abcd"), 500)),
         "in stretches",
     ),
+    "shuffled, with timestamps": (
+        lambda: (
+            sensors(2000)
+            .assign(at=pd.date_range("2024-01-01", periods=2000, freq="min"))
+            .sample(frac=1, random_state=0)
+        ),
+        "in stretches of time, since in the order of their timestamps",
+    ),
     "machines take turns": (lambda: taking_turns(sensors(2000)), "in stretches of time"),
 }
 
