@@ -25,7 +25,7 @@ import flowgauge
 from benchmarks.killed_changes import KilledChanges
 from flowgauge.models import store
 from flowgauge.models.model import Model
-from flowgauge.service.api.binary_bodies import ARROW, write_arrow
+from flowgauge.service.api.bodies.binary_bodies import ARROW, write_arrow
 from tests.serving import Server, serve
 
 WORKERS, CLIENTS = 2, 64

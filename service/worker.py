@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from flowgauge.service.api.bodies.json_bodies import dump
 from flowgauge.service.api.endpoints import Endpoints
-from flowgauge.service.api.json_bodies import dump
 from flowgauge.service.api.open_inference import OpenInference
 from flowgauge.service.api.openapi import OPERATIONS, openapi_document
 from flowgauge.service.api.pages import api_page_routes, explorer_routes, fixed_page

@@ -15,7 +15,7 @@ from benchmarks.http.harness import CORES, SERVER_CORE, Bench, Load, medians, pr
 from benchmarks.synthetic import synthetic_rows, trained
 from flowgauge.models import store
 from flowgauge.models.model import Model
-from flowgauge.service.api.binary_bodies import ARROW, NPY, write_arrow
+from flowgauge.service.api.bodies.binary_bodies import ARROW, NPY, write_arrow
 
 BULK_ROWS = 10_000
 HEADER = ["start-up, s", "1 client, median ms", "64 clients, req/s", "p99 ms", "256-row req/s", "errors"]

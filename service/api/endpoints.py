@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from flowgauge.models.errors import InputError
 from flowgauge.service.api import binary_bodies, ids
-from flowgauge.service.api.binary_bodies import ARROW, NPY
-from flowgauge.service.api.json_bodies import dump, dump_in_slices
+from flowgauge.service.api.bodies.binary_bodies import ARROW, NPY
+from flowgauge.service.api.bodies.json_bodies import dump, dump_in_slices
+from flowgauge.service.api.bodies.media_types import media_type, reply_type
 from flowgauge.service.api.judging import joined, judge, judge_with_reasons
-from flowgauge.service.api.media_types import media_type, reply_type
 from flowgauge.service.api.protocol import (
     ExplainRequest,
     SampleRequest,

@@ -12,12 +12,12 @@ from pydantic import BaseModel
 import flowgauge
 from flowgauge.models.errors import InputError
 from flowgauge.models.schema import Schema
-from flowgauge.service.api import json_bodies
+from flowgauge.service.api.bodies import json_bodies
+from flowgauge.service.api.bodies.tensors import InputTensor, datatype, read_tensors, write_tensor
 from flowgauge.service.api.endpoints import Endpoints, frame_of
 from flowgauge.service.api.judging import judge
 from flowgauge.service.api.protocol import SampleRequest, ScoreRequest, validate
 from flowgauge.service.api.reading import Reader, submit
-from flowgauge.service.api.tensors import InputTensor, datatype, read_tensors, write_tensor
 from flowgauge.service.http.calls import Call, HttpError, Reply
 from flowgauge.service.http.capacity import SMALL_BODY_BYTES
 from flowgauge.service.http.gateway import Route

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from flowgauge.service.api import protocol
-from flowgauge.service.api.binary_bodies import ARROW, NPY
+from flowgauge.service.api.bodies.binary_bodies import ARROW, NPY
 
 OPERATIONS: dict[str, tuple[type[BaseModel], type[BaseModel], str]] = {
     "log_prob": (protocol.ScoreRequest, protocol.ScoreReply, "Score rows and flag the unusual ones"),

@@ -11,8 +11,8 @@ import numpy as np
 
 from flowgauge.models.errors import InputError
 from flowgauge.models.schema import NO_HISTORY
-from flowgauge.service.api import binary_bodies, json_bodies
-from flowgauge.service.api.binary_bodies import ARROW, NPY
+from flowgauge.service.api.bodies import binary_bodies, json_bodies
+from flowgauge.service.api.bodies.binary_bodies import ARROW, NPY
 from flowgauge.service.api.ids import check_ids, take_ids
 from flowgauge.service.api.protocol import (
     ExplainRequest,

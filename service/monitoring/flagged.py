@@ -10,7 +10,7 @@ import numpy as np
 
 from flowgauge.models.calibration import Verdicts
 from flowgauge.models.errors import InputError
-from flowgauge.service.api.json_bodies import dump
+from flowgauge.service.api.bodies.json_bodies import dump
 
 if TYPE_CHECKING:
     from flowgauge.models.model import Model

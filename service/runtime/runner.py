@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from flowgauge.service.api.json_bodies import SLICE_VALUES, let_others_pass
+from flowgauge.service.api.bodies.json_bodies import SLICE_VALUES, let_others_pass
 from flowgauge.service.api.protocol import SampleRequest
 from flowgauge.service.http.calls import Call
 from flowgauge.service.monitoring.flagged import FlaggedLog

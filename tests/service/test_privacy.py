@@ -13,7 +13,7 @@ import pytest
 import flowgauge
 from flowgauge import FlowDetector
 from flowgauge.models import store
-from flowgauge.service.api.binary_bodies import ARROW, write_arrow
+from flowgauge.service.api.bodies.binary_bodies import ARROW, write_arrow
 from flowgauge.service.http.calls import Call
 from flowgauge.service.settings import read_settings
 from flowgauge.service.worker import Worker

@@ -32,6 +32,8 @@ def read_parts(folder: Path) -> Iterator[pa.Table]:
 
 def parquet_files(folder: Path) -> list[Path]:
     """Subfolders count too, except those such as _temporary that Spark and Arrow also pass over."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder of Parquet files")
     files = sorted(
         path
         for path in folder.rglob("*")

@@ -9,9 +9,9 @@ from flowgauge.models.schema import Reasons, above
 from flowgauge.training.offline.score import REASONS, reason_columns
 from flowgauge.training.options import Options
 from flowgauge.training.table.pipeline import PIPELINE
-from flowgauge.training.table.screening import Screening, screen
 from flowgauge.training.table.selection.examples import Examples, drop_copies, read_examples
 from flowgauge.training.table.selection.repeats import row_hashes
+from flowgauge.training.table.selection.screening import Screening, screen
 
 USUAL_SHARE = 0.9  # reasons mend a row until it scores below this share of the file's rows
 

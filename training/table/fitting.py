@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import nn
 
 from flowgauge.models.engines.choice import torch_engine
 from flowgauge.models.families.base import Architecture
@@ -61,6 +62,7 @@ class Fitter:
                     rows[:, index] = recode(rows[:, index], codes)
         self.schema = TableSchema(self.columns, examples.outline.source_names, examples.outline.named)
         self.damping = 1.0
+        self._likelihood: nn.Module | None = None
         self.recipe = choose_recipe(options, self.columns, len(fitting))
 
     def fit(self, split: Split) -> Fitted:
@@ -109,6 +111,9 @@ class Fitter:
                 density, facts, curve = TableDensity(columns, NO_FLOW), {}, []
         with torch.no_grad():
             scorer = fit_scorer(density, columns, rows, validation_rows, self.options, groups, self.damping)
+        if scores_by_likelihood(columns, self.options):
+            # Folds must charge for an unseen cell as the final model does, or their scores would not compare.
+            scorer = self._likelihood = self._likelihood or scorer
         entry: DensityEntry = {
             "architecture": asdict(self.recipe.architecture),
             "log_prob": "exact up to integration_error" if "integration_error" in facts else "exact",

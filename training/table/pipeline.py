@@ -17,8 +17,8 @@ from flowgauge.training.options import Options
 from flowgauge.training.pipeline import Pipeline
 from flowgauge.training.report.marginals import compare_columns, draw_samples
 from flowgauge.training.split import Split
-from flowgauge.training.table.screening import drop_suspects
 from flowgauge.training.table.selection.examples import Examples, choose_split, drop_copies, read_examples
+from flowgauge.training.table.selection.screening import drop_suspects
 from flowgauge.training.table.train import train_table
 
 CELLS_PER_BATCH = 2_000_000

@@ -17,7 +17,7 @@ from flowgauge.training.report.summary import summarise_table
 from flowgauge.training.split import Split, allow_for_new_groups
 from flowgauge.training.table.fitting import Fitted, Fitter
 from flowgauge.training.table.selection.examples import Examples
-from flowgauge.training.table.separate_group import separate_share
+from flowgauge.training.table.selection.separate_group import separate_share
 
 logger = logging.getLogger("flowgauge")
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
-from flowgauge.service.api.binary_bodies import ARROW, NPY, write_arrow
+from flowgauge.service.api.bodies.binary_bodies import ARROW, NPY, write_arrow
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 

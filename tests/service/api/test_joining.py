@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from flowgauge.models.errors import InputError
-from flowgauge.service.api.binary_bodies import ARROW, NPY, write_arrow
+from flowgauge.service.api.bodies.binary_bodies import ARROW, NPY, write_arrow
 from flowgauge.service.api.row_errors import MAX_ERRORS, find_row_errors
 
 ROW, FAR, OUTPUTS = [0.1, 0.1, 0.3, 0.4], [77.0, -77.0, 0.0, 0.0], ("log_prob", "score", "p_value", "is_ood")

@@ -12,7 +12,7 @@ import schemathesis
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from flowgauge.service.api.binary_bodies import ARROW, NPY, write_arrow
+from flowgauge.service.api.bodies.binary_bodies import ARROW, NPY, write_arrow
 
 ROW = [0.1, 0.2, 0.3, 0.4]
 

@@ -9,7 +9,7 @@ import pytest
 
 import flowgauge
 from flowgauge.models.schema import ARROW
-from flowgauge.service.api.binary_bodies import write_arrow
+from flowgauge.service.api.bodies.binary_bodies import write_arrow
 from tests.series import fleet, records
 from tests.serving import serve
 

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from flowgauge import FlowDetector
 from flowgauge.models import store
 from flowgauge.models.model import Model
-from flowgauge.service.api.binary_bodies import ARROW, write_arrow
+from flowgauge.service.api.bodies.binary_bodies import ARROW, write_arrow
 from flowgauge.service.http.calls import Call
 from flowgauge.service.runtime import shadow
 from flowgauge.service.settings import read_settings

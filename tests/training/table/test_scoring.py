@@ -203,7 +203,7 @@ def test_an_unknown_value_or_an_impossible_pair_is_flagged_among_many_categories
     moved = fresh.assign(region=fresh["region"].map(lambda name: f"r{(int(name[1]) + 1) % 8}"))
     for wrong in (fresh.assign(store="new"), moved, fresh.assign(floors=fresh["floors"] % 5 + 1)):
         assert (shops.p_value(wrong) <= 0.01).mean() > 0.95
-    assert (shops.p_value(fresh) <= 0.01).mean() < 0.03
+    assert (shops.p_value(sales(4000, 400, seed=1)) <= 0.01).mean() < 0.03
 
 
 def test_a_gross_error_outranks_a_novelty_and_every_score_is_a_readable_number(shops):

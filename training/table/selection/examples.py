@@ -15,7 +15,6 @@ from flowgauge.models.table.schema import TableSchema
 from flowgauge.training.labels import read_labels
 from flowgauge.training.options import Options
 from flowgauge.training.split import (
-    MAX_FOLD_ROWS,
     Split,
     held_out_size,
     split_groups,
@@ -121,13 +120,13 @@ def choose_split(examples: Examples, options: Options) -> Split:
     if order.progress is not None:
         split = split_in_time(order.progress, rate, seed)
     else:
-        split = split_rows(len(examples), rate, seed, cross_fit=_has_thin_segment(examples, options))
+        split = split_rows(len(examples), rate, seed, halve=_has_thin_segment(examples, options))
     return replace(split, reason=f"{split.reason}, since {order.reason}")
 
 
 def _has_thin_segment(examples: Examples, options: Options) -> bool:
     """Whether some segment has enough rows for the rate, but too few held out to be sure of it."""
-    if options.segment is None or len(examples) > MAX_FOLD_ROWS:
+    if options.segment is None:
         return False
     needed = rows_needed(options.false_alarm_rate or DEFAULT_RATE)
     sizes = np.unique(examples.rows[:, examples.index_of(options.segment)], return_counts=True)[1]

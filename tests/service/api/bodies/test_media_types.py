@@ -1,7 +1,7 @@
 import pytest
 
-from flowgauge.service.api.binary_bodies import ARROW, NPY
-from flowgauge.service.api.media_types import reply_type
+from flowgauge.service.api.bodies.binary_bodies import ARROW, NPY
+from flowgauge.service.api.bodies.media_types import reply_type
 from flowgauge.service.http.calls import JSON, Call, HttpError
 
 

@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from flowgauge.models.errors import InputError
-from flowgauge.service.api import json_bodies
+from flowgauge.service.api.bodies import json_bodies
 
 texts = st.lists(st.sampled_from(["],[", "},{", '","', "\\", '"inputs":[[', "a"]), max_size=3).map("".join)
 cells = st.one_of(st.none(), st.integers(-9, 9), texts, st.lists(st.lists(st.none(), max_size=1), max_size=2))

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from flowgauge.service.api.binary_bodies import ARROW, NPY
+from flowgauge.service.api.bodies.binary_bodies import ARROW, NPY
 from flowgauge.service.http.calls import JSON, Call, HttpError
 
 _ALSO_JSON = (JSON, b"", b"text/plain", b"application/x-www-form-urlencoded")  # defaults of fetch and curl

@@ -1,0 +1,1 @@
+"""The formats of request and reply bodies."""
