@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from flowgauge.models.errors import InputError
-from flowgauge.service.api import binary_bodies, ids
+from flowgauge.service.api import ids
+from flowgauge.service.api.bodies import binary_bodies
 from flowgauge.service.api.bodies.binary_bodies import ARROW, NPY
 from flowgauge.service.api.bodies.json_bodies import dump, dump_in_slices
 from flowgauge.service.api.bodies.media_types import media_type, reply_type

@@ -49,7 +49,7 @@ def test_flow_pt_runs_with_torch_alone(mixed_model):
     np.testing.assert_allclose(json.loads(result.stdout), model.evaluate(rows), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("format_version", [1])
+@pytest.mark.parametrize("format_version", range(1, store.FORMAT_VERSION + 1))
 def test_a_model_of_every_format_opens_and_answers_the_same(format_version):
     folder = Path(__file__).with_name("formats") / str(format_version)
     expected, detector = json.loads((folder / "expected.json").read_text()), flowgauge.load(folder)
@@ -57,7 +57,8 @@ def test_a_model_of_every_format_opens_and_answers_the_same(format_version):
     found = [detector.log_prob(rows), -detector.score_samples(rows), detector.p_value(rows)]
     wanted = [expected[name] for name in ("log_prob", "score", "p_value")]
     np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)
-    pd.testing.assert_frame_equal(detector.sample(3, seed=0), pd.DataFrame(expected["samples"]), rtol=1e-3)
+    samples = detector.model_.schema.to_json(detector.model_.draw(3, seed=0))
+    pd.testing.assert_frame_equal(pd.DataFrame(samples), pd.DataFrame(expected["samples"]), rtol=1e-3)
     assert detector.explain(rows)[0][0]["column"] == "service"
     manifest, files = store.read(folder)
     rebuilt = rebuild(manifest, safetensors.torch.load(files[store.WEIGHTS]))

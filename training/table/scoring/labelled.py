@@ -33,7 +33,7 @@ def fit_labelled_scorer(
     quantiles = quantiles[0] + np.r_[0, np.diff(quantiles).clip(min=0.05).cumsum()]
     floor = LEAST_FLOOR + forest(rows).mean() / 2
     known = LabelledScorer(unlabelled, forest, torch.tensor(quantiles), floor, torch.zeros_like(floor))
-    known.mixed_top += known.mixed(rows, torch.tensor(unseen_scores)).quantile(0.99)
+    known.mixed_top.copy_(known.mixed(rows, torch.tensor(unseen_scores)).quantile(0.99))
     return known
 
 

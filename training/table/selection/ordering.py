@@ -35,7 +35,7 @@ def find_order(columns: Sequence[Column], rows: np.ndarray) -> Order:
     long = sizes >= LEAST_RUN
     if others and long.mean() >= 0.5:
         measured = np.flatnonzero(long)[:MAX_ROWS]
-        correlations = _autocorrelations(rows[np.ix_(measured, others)], runs[measured])
+        correlations = _autocorrelations(rows[measured][:, others], runs[measured])
         noise = SIGNIFICANCE / np.sqrt(len(measured))
         each, overall = correlations.max(0), correlations.mean(1).max()
         if each.max() > max(STRONG, noise) or overall > max(WIDESPREAD, noise):
