@@ -19,6 +19,7 @@ import flowgauge
 from flowgauge import FlowDetector, ModelError
 from flowgauge.models import store
 from flowgauge.models.engines import torchscript
+from flowgauge.models.migrations import FORMAT_VERSION
 from flowgauge.models.model import Model
 from flowgauge.models.table.module import rebuild
 from tests.tables import mixed_rows, numeric_rows
@@ -49,7 +50,7 @@ def test_flow_pt_runs_with_torch_alone(mixed_model):
     np.testing.assert_allclose(json.loads(result.stdout), model.evaluate(rows), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("format_version", range(1, store.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("format_version", range(1, FORMAT_VERSION + 1))
 def test_a_model_of_every_format_opens_and_answers_the_same(format_version):
     folder = Path(__file__).with_name("formats") / str(format_version)
     expected, detector = json.loads((folder / "expected.json").read_text()), flowgauge.load(folder)
