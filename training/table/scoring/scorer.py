@@ -154,13 +154,16 @@ def _fit_parts(
         references = fit_references(points[chosen], ranks, distinct, embedding, cosine, seed)
         return Parts(references, marginals, landmarks, torch.empty(0), torch.empty(0))
 
-    folds = groups % max(FOLDS, len(values) // MAX_PROBES)
+    # Rows of one group probe alike, so grouped rows give a few probes from every fold.
+    grouped = len(groups.unique()) < len(groups)
+    folds = groups % (FOLDS if grouped else max(FOLDS, len(values) // MAX_PROBES))
+    most = MAX_PROBES // FOLDS if grouped else MAX_PROBES
     probes: list[tuple[Parts, Tensor, Neighbourhood]] = []
     for fold in folds.unique():
         others = fit(folds != fold)
-        for chunk in (folds == fold).nonzero()[:MAX_PROBES, 0].split(CHUNK_ROWS):
+        for chunk in (folds == fold).nonzero()[:most, 0].split(CHUNK_ROWS):
             probes.append((others, chunk, others.references(points[chunk])))
-        if sum(len(chunk) for _, chunk, _ in probes) >= LEAST_PROBES:
+        if not grouped and sum(len(chunk) for _, chunk, _ in probes) >= LEAST_PROBES:
             break
 
     residuals = torch.cat([near.residual for _, _, near in probes])
