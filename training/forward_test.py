@@ -1,7 +1,7 @@
 """The false-alarm rate to expect: the alarms among later rows, under a threshold that earlier ones set."""
 
 import numpy as np
-from scipy.special import betaincinv
+import scipy
 
 from flowgauge.models.calibration import DEFAULT_RATE, Calibration
 from flowgauge.models.manifest import ForwardTest
@@ -27,7 +27,9 @@ def forward_test(
     # The luck of the calibration rows adds to that of the later ones.
     rows = 1 / (1 / len(earlier) + 1 / len(later)) / clustering
     alarms, tail = float(flagged.mean()) * rows, (1 - CONFIDENCE) / 2
-    low, high = betaincinv(alarms + 0.5, rows - alarms + 0.5, [tail, 1 - tail])  # Jeffreys' interval
+    low, high = scipy.special.betaincinv(
+        alarms + 0.5, rows - alarms + 0.5, [tail, 1 - tail]
+    )  # Jeffreys' interval
     observed = float(flagged.mean())
     return ForwardTest(
         rows=len(later),

@@ -23,6 +23,14 @@ def test_help_loads_no_heavy_library():
     assert not any(name in result.stderr for name in (b"torch", b"numpy", b"bentoml"))
 
 
+def test_scoring_loads_no_library_that_only_training_needs():
+    code = (
+        "import sys, flowgauge.training.offline.score, flowgauge.training.table.pipeline; print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"sklearn", "scipy.stats"} & set(loaded)
+
+
 def test_train_says_how_it_read_each_column_and_adds_versions(run):
     printed = " ".join(run("train", "rows.csv", "--out", "m", "--ignore", "Load", *QUICK).split())
     for line in ("service category, 3 known", "often exactly 0", "secure boolean", "load ignored: as asked"):

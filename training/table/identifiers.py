@@ -49,6 +49,7 @@ def reason_to_ignore(column: Column, values: np.ndarray) -> str | None:
     return None
 
 
+@np.errstate(over="ignore", invalid="ignore")  # numbers too large to subtract are refused later, by name
 def _reason_for_numbers(values: np.ndarray, words: list[str]) -> str | None:
     # The last word says what a column holds: `row_count` is a count, and `run_id` an identifier.
     nouns = {*[word for word in words if word not in UNIT_WORDS][-1:], *{"id"}.intersection(words)}

@@ -6,7 +6,7 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.stats import circmean, iqr
+import scipy  # loads its slow `stats` on first use, which scoring never comes to
 
 from flowgauge.models.table.cells import count, filled_text
 from flowgauge.models.table.column import Column
@@ -75,7 +75,7 @@ def _closest_start(end: Moments, earlier: dict[str, Moments]) -> str | None:
     for name, start in list(earlier.items())[-20:] if known.any() else ():
         starts, ends = start.days[known], end.days[known]
         if np.isnan(starts).mean() < 0.01:
-            gap, *own = iqr([ends - starts, starts, ends], axis=1, nan_policy="omit")
+            gap, *own = scipy.stats.iqr([ends - starts, starts, ends], axis=1, nan_policy="omit")
             spreads |= {name: gap} if gap < min(own) else {}
     return min(spreads, key=spreads.__getitem__, default=None)
 
@@ -95,7 +95,7 @@ def _learn_notation(cells: pa.Array, settle: Settle) -> Notation:
     if len(text) and notation.has_date and not count(pc.match_substring_regex(text[:256], r"(19|20)\d\d")):
         # Two-digit years are kept together, in the latest century that does not put most of them far ahead.
         latest = date.today().year + 10
-        middle = latest - (latest - circmean(years % 100, high=100)) % 100
+        middle = latest - (latest - scipy.stats.circmean(years % 100, high=100)) % 100
     notation = replace(notation, first_year=max(1000, round(middle) - 50))
     if notation.zone or not (aware := ~np.isnan(offsets)).any():
         return notation

@@ -19,13 +19,15 @@ OFFLINE = [
 ]
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("explorer")
 
 
-@pytest.fixture(scope="package")
-def server(browser, folder, mixed_model, fleet_model):
+@pytest.fixture(scope="session")
+def server(folder, mixed_model, fleet_model):
+    if BROWSER is None:
+        pytest.skip("there is no Chromium on PATH")
     random = np.random.default_rng(0)
     odd = mixed_rows(1000)[["service", "seconds", "fee"]].replace("http", MARKUP)
     odd["when"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.uniform(0, 60, 1000), unit="D")

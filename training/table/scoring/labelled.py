@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.tree import ExtraTreeClassifier
 from torch import nn
 
 from flowgauge.models.table.scoring.labelled import Forest, LabelledScorer
@@ -38,6 +37,8 @@ def fit_labelled_scorer(
 
 
 def _fit_forest(normal: np.ndarray, anomalies: np.ndarray, seed: int) -> Forest:
+    from sklearn.tree import ExtraTreeClassifier  # slow to import, and seldom needed
+
     random = np.random.default_rng(seed)
     count = min(len(anomalies), MOST_ANOMALIES)
     size = max(LEAST_NORMAL_ROWS, NORMAL_ROWS_PER_ANOMALY * count)

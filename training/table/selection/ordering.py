@@ -16,7 +16,7 @@ LEAST_RUN = 20  # rows that tie on the sorted columns; shorter runs have no orde
 MAX_ROWS, MAX_COLUMNS = 20_000, 256  # enough to measure a correlation
 MAX_LAG = 64  # rows; several machines may take turns in one file
 SIGNIFICANCE = 5.0  # standard errors, as many columns and lags are tried
-# `benchmarks.false_alarms` has simulated sensors on either side of these, and they keep the rate.
+# `benchmarks.false_alarms` has simulated sensors on either side of these.
 STRONG, WIDESPREAD = 0.35, 0.15  # in any one column; on average over the columns
 
 

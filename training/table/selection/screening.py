@@ -8,8 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
-from sklearn.ensemble import IsolationForest
+import scipy
 
 from flowgauge.models.errors import InputError
 from flowgauge.training.options import Options
@@ -62,7 +61,7 @@ def screen(examples: Examples, options: Options) -> Screening:
 
 
 def _highest(values: np.ndarray, share: float) -> np.ndarray:
-    return rankdata(-values, "ordinal") <= round(share * len(values))
+    return scipy.stats.rankdata(-values, "ordinal") <= round(share * len(values))
 
 
 def _far_out(rows: np.ndarray, share: float) -> np.ndarray:
@@ -82,6 +81,8 @@ def _far_out(rows: np.ndarray, share: float) -> np.ndarray:
 
 def _suspicion(examples: Examples, parts: list[np.ndarray], options: Options) -> np.ndarray:
     """Each row's rank under models of small samples from the other parts: ours, and isolation trees."""
+    from sklearn.ensemble import IsolationForest  # slow to import, and seldom needed
+
     fitter = Fitter(examples, np.concatenate(parts), options)
     cells = (fitter.rows - [column.centre for column in fitter.columns]) / [
         column.scale for column in fitter.columns
@@ -97,7 +98,7 @@ def _suspicion(examples: Examples, parts: list[np.ndarray], options: Options) ->
 
 
 def _nats(scores: np.ndarray) -> np.ndarray:
-    return -np.log(rankdata(-scores) / len(scores))
+    return -np.log(scipy.stats.rankdata(-scores) / len(scores))
 
 
 def drop_suspects(examples: Examples, options: Options) -> Examples:

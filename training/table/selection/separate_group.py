@@ -40,4 +40,4 @@ def separate_share(columns: Sequence[Column], rows: np.ndarray, scores: np.ndarr
         if wide.any():
             group = order[: counts[np.where(wide, gaps, 0).argmax()]]
             apart[group] |= np.median(scores[group]) > high
-    return float(apart.mean())
+    return float(apart.mean()) if apart.mean() <= MOST_SHARE else 0.0  # more would be part of what is normal
