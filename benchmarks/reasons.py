@@ -61,7 +61,7 @@ def main() -> None:
     for name, table in normal_tables(options.data):
         table = table.sample(frac=1, random_state=0)[:12_000]
         training, fresh = table[len(table) // 5 :], table[: len(table) // 5]
-        detector = FlowDetector(random_state=0).fit(training)
+        detector = FlowDetector(random_state=0, epochs=1).fit(training)  # the score does not use the flow
         rows, culprits = corrupted_rows(detector, training, fresh, options.rows)
         named = np.array([[reason["column"] for reason in reasons] for reasons in detector.explain(rows)])
         hits = named == np.array(culprits)[:, None]
