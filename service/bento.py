@@ -49,6 +49,7 @@ def _listening_addresses() -> list[Any]:
 
 class GatewayService(bentoml.Service):
     def to_asgi(self, is_main: bool = True) -> Any:
+        from flowgauge.service.http.accepting import take_turns
         from flowgauge.service.http.asgi import Application, allow_origins
         from flowgauge.service.http.shortcut import install_connections
 
@@ -59,6 +60,8 @@ class GatewayService(bentoml.Service):
                     settings.check_exposure(address.ip)
                 with supervisor.starting(index):
                     install_connections(settings, _worker().gateway, _worker().watchdog)
+                if settings.workers > 1:
+                    take_turns(supervisor.run_folder(), settings.workers, index)
             except FlowgaugeError as error:
                 supervisor.stop_server(str(error))
             except Exception as error:

@@ -51,6 +51,7 @@ class Connection(HttpToolsProtocol):
         self.flow = Flow(transport)
         self.unsent = 0  # bytes of replies, at the watchdog's last look
         self.quiet_since = monotonic()
+        self.closed = asyncio.Event()
         self._fields: dict[bytes, bytes] = {}
         self._part: Part | None = None
         self._answering: Any = None  # `cycle` is the last request read, which with pipelining is another
@@ -60,6 +61,7 @@ class Connection(HttpToolsProtocol):
             self._refuse(overloaded())
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
         self.watchdog.forget(self)
         self.pipeline.clear()
         self.flow.unparsed, self.cycle = b"", self._answering
