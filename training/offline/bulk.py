@@ -63,6 +63,8 @@ def ray_cluster() -> Iterator[None]:
         if not ray.is_initialized():
             address = os.environ.get("RAY_ADDRESS") or "local"
             if address == "local":
+                # Ray's workers would run at niceness 15, and so crawl beside any other busy process.
+                stack.enter_context(patch.dict(os.environ, RAY_worker_niceness="0"))
                 # Despite its name, this switch is what keeps Ray on loopback, on any system.
                 stack.enter_context(patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
                 stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))

@@ -72,6 +72,12 @@ def test_the_local_cluster_stays_on_loopback(cluster):
         assert ipaddress.ip_address(socket.laddr.ip.removeprefix("::ffff:")).is_loopback, socket
 
 
+def test_workers_have_the_callers_priority(cluster):
+    import ray
+
+    assert ray.get(ray.remote(lambda: psutil.Process().nice()).remote()) == psutil.Process().nice()
+
+
 def test_a_folder_without_parquet_files_is_refused(tmp_path):
     for folder, message in (tmp_path, "no .parquet files"), (tmp_path / "absent", "not a folder"):
         with pytest.raises(InputError, match=message):
