@@ -92,8 +92,8 @@ class TableSchema(Schema):
         return self._latent if latent else self
 
     def parse(self, content: bytes, max_rows: int) -> pd.DataFrame:
-        frames = []
-        for frame in to_frames(read_delimited(Source("the body", lambda: io.BytesIO(content))), "the body"):
+        body, frames = Source("the body", lambda: io.BytesIO(content)), []
+        for frame in to_frames(lambda: read_delimited(body), body.name):
             frames.append(frame)
             if frame.index[-1] >= max_rows:
                 break

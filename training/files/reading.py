@@ -51,7 +51,7 @@ def read_batches(path: Path, wanted: Collection[str] = ()) -> Iterator[pd.DataFr
     A key may first appear far down a JSON file; if it is among `wanted`, all batches get its column.
     """
     try:
-        yield from to_frames(_chunks(path, wanted), str(path))
+        yield from to_frames(lambda: _chunks(path, wanted), str(path))
     except InputError:
         raise
     except _DAMAGE as error:

@@ -1,8 +1,9 @@
 """Score files offline, a batch at a time."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,14 +16,26 @@ from flowgauge.training.pipeline import Events, pipeline
 
 REASONS = 3
 
+Batch = TypeVar("Batch")
+
 
 def read_rows(
     model: Model, data: Path, history: Path | None = None
 ) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
     """Each batch of the file as read, and as the model's rows. `history` holds the rows before the file's."""
+    source = pipeline(model.schema.kind)
     if history is not None:
-        return pipeline(model.schema.kind).read_batches_after(model.schema, history, data)
-    return pipeline(model.schema.kind).read_batches(model.schema, data)
+        return one_ahead(source.read_batches_after(model.schema, history, data))
+    return one_ahead(source.read_batches(model.schema, data))
+
+
+def one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Makes each batch in a thread while the caller works on the one before, so that no core waits."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = thread.submit(next, batches, None)
+            yield batch
 
 
 def score_file(

@@ -22,7 +22,7 @@ from flowgauge.models.table.reading.layout import HEAD_ROWS, find_layout
 from flowgauge.models.table.reading.numbers import is_number
 from flowgauge.models.table.reading.text import Source, open_text
 
-BLOCK_CHARS = 8 << 20
+BLOCK_CHARS = 4 << 20  # the quickest of 2, 4 and 8 MB on 50 columns of numbers
 # Text that a spreadsheet would run. It is written behind an apostrophe, and so is text that looks escaped.
 FORMULA = r"'*\s*[=+\-@]|'*[\t\r]"
 _SNIFFED_CHARS = 10_000  # CleverCSV takes about 1.5 ms for 1,000
@@ -61,20 +61,19 @@ def _read_blocks(source: Source) -> Iterator[pa.Table]:
         layout = find_layout([row for row, _ in rows], has_header=_has_quoted_header(head))
         lines_read = rows[layout.first_data_row - 1][1] if layout.first_data_row else 0
         names = _unescape(pa.array(layout.names.values(), pa.string())).to_pylist()
-        block_chars = BLOCK_CHARS * min(1 + layout.width // 400, 4)  # wide files pay per column and block
+        block_chars = BLOCK_CHARS * min(1 + layout.width // 200, 8)  # wide files pay per column and block
 
-        lines = head[lines_read:] + stream.readlines(block_chars)
-        while lines:
-            columns, consumed = _parse_fast(lines, separator, layout.width), len(lines)
+        block = "".join(head[lines_read:])
+        while block := block + stream.read(block_chars) + stream.readline():
+            columns = _parse_fast(block, separator, layout.width)
+            consumed = block.count("\n") or block.count("\r")
             if columns is None:
                 columns, consumed = _parse_strictly(
-                    lines, stream, separator, layout.width, source, lines_read
+                    block, stream, separator, layout.width, source, lines_read
                 )
-            yield pa.table(
-                [_unescape(columns[at]) for at in layout.names], names, metadata={"separator": separator}
-            )
-            lines_read += consumed
-            lines = stream.readlines(block_chars)
+                columns = list(map(_unescape, columns))
+            yield pa.table([columns[at] for at in layout.names], names, metadata={"separator": separator})
+            lines_read, block = lines_read + consumed, ""
 
 
 def _find_separator(head: list[str]) -> str:
@@ -120,24 +119,22 @@ def _unescape(text: pa.Array) -> pa.Array:
     )
 
 
-def _parse_fast(lines: list[str], separator: str, width: int) -> list[pa.Array] | None:
-    if width > 1:
-        lines = [line for line in lines if line[0] not in " \r\n" or line.strip(" \r\n")]
-    block = "".join(lines)
+def _parse_fast(block: str, separator: str, width: int) -> list[pa.Array] | None:
     is_padded = " " in block and f"{separator} " in block
-    if not block or "```" in lines[-1] or lines[-1].count('"') % 2:
-        return None
     if is_padded and (separator == " " or ' "' in block):
         return None
     names, content = [str(position) for position in range(width)], block.encode()
-    as_text = dict.fromkeys(names, pa.string())
     try:
         table = arrow_csv.read_csv(
             pa.BufferReader(content),
             arrow_csv.ReadOptions(column_names=names, block_size=len(content) + 1, use_threads=False),
-            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            arrow_csv.ParseOptions(
+                delimiter=separator,
+                ignore_empty_lines=width > 1,
+                invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+            ),
             arrow_csv.ConvertOptions(
-                column_types=as_text,
+                column_types=dict.fromkeys(names, pa.string()),
                 null_values=[""],
                 strings_can_be_null=True,
                 quoted_strings_can_be_null=False,
@@ -146,14 +143,19 @@ def _parse_fast(lines: list[str], separator: str, width: int) -> list[pa.Array] 
         )
     except pa.ArrowInvalid:
         return None
+    if '"' in block:  # Arrow lets a stray quote swallow the lines below it
+        lines = [line for line in content.splitlines() if width == 1 or line.strip(b" ")]
+        if len(lines) != len(table) or lines[-1].count(b'"') % 2:
+            return None
     columns = [pc.ascii_ltrim(cells, " ") for cells in table.columns] if is_padded else table.columns
-    return columns if len(table) == len(lines) else None
+    return list(map(_unescape, columns)) if "'" in block else columns
 
 
 def _parse_strictly(
-    lines: list[str], rest: io.TextIOWrapper, separator: str, width: int, source: Source, lines_before: int
+    block: str, rest: io.TextIOWrapper, separator: str, width: int, source: Source, lines_before: int
 ) -> tuple[list[pa.Array], int]:
     """The block's columns and the lines consumed, which run on into `rest` if a quoted cell does."""
+    lines = io.StringIO(block, newline="").readlines()
     reader = csv.reader(
         chain(_trimmed(lines, separator), rest), delimiter=separator, skipinitialspace=True, strict=True
     )

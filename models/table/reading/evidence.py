@@ -19,7 +19,8 @@ class Evidence:
 
     def __init__(self, read_batches: Callable[[], Iterable[Frame]]) -> None:
         self._read_batches = read_batches
-        self._in_column = cache(self._search_column)
+        # Not a method: a cache that held `self` would keep a whole table in memory until a collection.
+        self._in_column = cache(partial(_search_column, read_batches))
 
     def for_column(self, position: int) -> Settle:
         return partial(self._settle, position)
@@ -30,24 +31,13 @@ class Evidence:
         if prove is not decimal_marks:
             return saved
         # Semicolons between cells hint at decimal commas, which only training or a proof may overrule.
-        hinted = self._has_semicolons and saved != "," and (not saved or count(pc.match_substring(text, ",")))
+        has_semicolons = getattr(self._first_batch, "attrs", {}).get("separator") == ";"
+        hinted = has_semicolons and saved != "," and (not saved or count(pc.match_substring(text, ",")))
         return self.decimal_mark or (None if hinted else saved)
-
-    def _search_column(self, position: int, prove: Prove) -> set[str]:
-        columns = (
-            to_arrow(columns_of(frame)[position])
-            for frame in self._read_batches()
-            if position < frame.shape[1]
-        )
-        return next(filter(None, (prove(filled_text(cells)) for cells in columns if is_text(cells))), set())
 
     @cached_property
     def _first_batch(self) -> Frame:
         return next(iter(self._read_batches()))
-
-    @property
-    def _has_semicolons(self) -> bool:
-        return getattr(self._first_batch, "attrs", {}).get("separator") == ";"
 
     @cached_property
     def decimal_mark(self) -> str:
@@ -56,3 +46,8 @@ class Evidence:
         columns = [cells.cast(pa.string()) for cells in head if is_text(cells)]
         marks = decimal_marks(filled_text(pa.concat_arrays(columns))) if columns else set()
         return marks.pop() if len(marks) == 1 else ""
+
+
+def _search_column(read_batches: Callable[[], Iterable[Frame]], position: int, prove: Prove) -> set[str]:
+    columns = (to_arrow(columns_of(frame)[position]) for frame in read_batches() if position < frame.shape[1])
+    return next(filter(None, (prove(filled_text(cells)) for cells in columns if is_text(cells))), set())

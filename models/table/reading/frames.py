@@ -3,8 +3,9 @@
 import csv
 import math
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain, pairwise, zip_longest
 
 import numpy as np
 import pandas as pd
@@ -22,18 +23,19 @@ class NoRowsError(InputError):
     """The table is sound, but has no rows."""
 
 
-def to_frames(chunks: Iterable[pa.Table], name: str) -> Iterator[pd.DataFrame]:
+def to_frames(read_chunks: Callable[[], Iterable[pa.Table]], name: str) -> Iterator[pd.DataFrame]:
     """The index is each row's position in the table. Columns without names are labelled 0, 1, 2 and so on."""
     rows = 0
     try:
-        for chunk in filter(len, chunks):
-            if _ends_in_totals(chunk):
+        for chunk, following in pairwise(chain(filter(len, read_chunks()), [None])):
+            may_be_totals = following is None and rows + len(chunk) > 2 and _is_called_total(chunk)
+            if may_be_totals and _adds_up(chunk[-1:], read_chunks() if rows else [chunk]):
                 notify(f"{name} ends with a row of totals, which is skipped.")
-                chunk = chunk[:-1]
+                if not len(chunk := chunk[:-1]):
+                    break
             names = [unicodedata.normalize("NFC", label.strip()) for label in chunk.column_names]
-            frame = pd.DataFrame(
-                dict(enumerate(map(pd.arrays.ArrowExtensionArray, chunk.columns))), copy=False
-            )
+            columns = map(pd.arrays.ArrowExtensionArray, chunk.columns)
+            frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
             if names != list(map(str, frame.columns)):
                 frame.columns = [label or f"Unnamed: {at}" for at, label in enumerate(names)]  # as in pandas
             frame.index = pd.RangeIndex(rows, rows := rows + len(frame))
@@ -47,12 +49,20 @@ def to_frames(chunks: Iterable[pa.Table], name: str) -> Iterator[pd.DataFrame]:
         raise NoRowsError(f"{name} has no data rows.")
 
 
-def _ends_in_totals(chunk: pa.Table) -> bool:
-    """Whether the last row is called a total, and holds the sum of some column."""
-    if len(chunk) > 2 and chunk.columns and fold(chunk.column(0)[-1]).rstrip(":") in _TOTAL_WORDS:
-        for cells in chunk.columns[1:]:
-            with suppress(CellError):
-                *numbers, last = read_numbers(to_arrow(cells))
-                if last and math.isclose(np.nansum(numbers), last, rel_tol=1e-4):
-                    return True
-    return False
+def _is_called_total(chunk: pa.Table) -> bool:
+    return fold(chunk.column(0)[-1]).rstrip(":") in _TOTAL_WORDS
+
+
+def _adds_up(last_row: pa.Table, whole: Iterable[pa.Table]) -> bool:
+    """Whether the last row holds, in some column, the sum of the rows above it."""
+    sums = map(sum, zip_longest(*map(_sums, whole), fillvalue=0))
+    pairs = zip(_sums(last_row), sums, strict=True)
+    return any(last and math.isclose(total - last, last, rel_tol=1e-4) for last, total in pairs)
+
+
+def _sums(chunk: pa.Table) -> list[float]:
+    sums = [math.nan] * chunk.num_columns
+    for position, cells in enumerate(chunk.columns):
+        with suppress(CellError):
+            sums[position] = np.nansum(read_numbers(to_arrow(cells)))
+    return sums

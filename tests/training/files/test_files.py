@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,8 @@ from flowgauge.models.errors import InputError
 from flowgauge.models.image.sources import holds_images
 from flowgauge.models.table.reading import delimited
 from flowgauge.training.files import json_rows, read_batches, read_table, typed_formats, write_csv
+from flowgauge.training.options import Options
+from flowgauge.training.table.column_types import interpret
 from tests.reading import as_values, learn, scored
 
 CLEAN = """amount,count,city,day,ok,zip
@@ -105,6 +108,7 @@ SPELLINGS = {
     "padded-title.csv": "Sales;;;;;\n" + GERMAN,
     "sep.csv": "sep=;\n" + GERMAN,
     "empty-rows.csv": CLEAN.replace("\n-", "\n\n  \n-") + ",,,,,\n\n",
+    "doubled-cr.csv": CLEAN.replace("\n", "\r\r\n"),
     "trailing-separator.csv": CLEAN.replace("\n", ",\n"),
 }
 SAVERS = {
@@ -148,6 +152,21 @@ def test_a_row_of_totals_is_skipped_only_if_it_adds_up(saved, caplog):
     assert len(read_table(saved("city,x\nOslo,1.5\nLima,2\nTotal,9\n"))) == 3
     assert len(read_table(saved("city,x\nOslo,1.5\nLima,2\nTotal,3.5\n"))) == 2
     assert "row of totals" in caplog.text
+
+
+@pytest.mark.parametrize("count", range(40, 70, 3))
+def test_a_row_of_totals_is_found_in_a_file_of_many_chunks(saved, small_chunks, count):
+    rows = "city,x\n" + "Oslo,1.5\n" * count
+    assert len(read_table(saved(f"{rows}Total,{1.5 * count}\n"))) == count
+    assert len(read_table(saved(f"{rows}Total,3\n"))) == count + 1
+
+
+def test_the_text_of_a_table_is_freed_as_soon_as_it_is_read(saved):
+    frame = read_table(saved("x,y\n1.234,0.5\n2.500,1\n"))
+    alive = weakref.ref(frame)
+    interpret(frame, Options())
+    del frame
+    assert alive() is None
 
 
 def test_a_request_body_is_read_as_the_file_is():
@@ -239,6 +258,8 @@ def test_npy_refuses_pickles_and_images(tmp_path):
         ("a.csv", "a,b\n1,2,3\n4,5,6\n7,8,9\n", "Line 2 .* 3 cell"),
         ("a.csv", "a,b\nu,v,w\nx,y,z\np,q,r\n", "Line 2 .* 3 cell"),
         ("a.csv", 'a,b\n1,"x\n2,y\n3,z\n', "Line 2 .* quote"),
+        ("a.csv", 'a,b\n1,"x\n\n2,"y\n3,z\n', "Line 2 .* quote"),
+        ("a.csv", 'a,b\n1,x\n2,"y\n\n', "Line 3 .* quote"),
         ("a.csv", "a,b\n1,2\noops,3\n4,5\n", "row 2, column 'a': 'oops' .* --type a=category"),
         ("a.csv", "oops,2,7\n1,3,5\n4,5,1\n", "row 1, column '0'"),
         ("a.csv", "a;b\n1.234;1\n2.500;2\n", "'1.234' could have a decimal mark or a thousands separator"),
