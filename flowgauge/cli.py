@@ -1,5 +1,7 @@
 """The command line."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -21,6 +23,9 @@ for commands in (training, offline, versions, serving):
 
 
 def main() -> None:
+    # Importing torch makes many objects that stay. Searching them for garbage, then and at exit, is slow.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except FlowgaugeError as error:

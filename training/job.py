@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from flowgauge.models.errors import ModelError
 from flowgauge.models.model import Model
 from flowgauge.models.permissions import Readers
@@ -22,6 +24,7 @@ def train(data: Any, options: Options) -> Model:
     """A calibrated model of `data`, which is a path or is in memory."""
     pipeline = pipeline_for(data, options)
     examples = pipeline.open(data, options)
+    pa.default_memory_pool().release_unused()  # Arrow would keep the room that the file's text took
     model = pipeline.train(examples, pipeline.split(examples, options), options)
     if isinstance(data, Path):
         model.readers = Readers.of(data)
