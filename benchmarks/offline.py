@@ -2,12 +2,15 @@
 
 import argparse
 import os
+import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+ROOT = Path(__file__).resolve().parents[1]
 # Files are made in another process: a child's peak memory starts from its parent's.
 MAKE_FILES = """
 import numpy as np, pandas as pd, pyarrow as pa, pyarrow.csv
@@ -39,11 +42,17 @@ COMMANDS = {
 }
 
 
-def measure(arguments: list[str], folder: str) -> tuple[float, float]:
-    """Seconds and gigabytes."""
-    command, start = [sys.executable, "-m", "flowgauge", *arguments], time.perf_counter()
+def measure(command: str, checkout: Path, folder: Path) -> tuple[float, float]:
+    """Seconds and gigabytes, with the flowgauge in `checkout`. A model that it needs is trained first."""
+    name, model, *_ = *shlex.split(command), ""
+    if name != "train" and model and not (folder / model).exists():
+        measure(next(line for line in COMMANDS.values() if line.endswith(f"--out {model}")), checkout, folder)
+    program, variables = [sys.executable, "-m", "flowgauge"], os.environ | {"PYTHONPATH": str(checkout)}
     with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+        start = time.perf_counter()
+        process = subprocess.Popen(
+            program + shlex.split(command), cwd=folder, env=variables, stdout=log, stderr=log
+        )
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             log.seek(0)
@@ -55,22 +64,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, nargs="?", help="a folder with nsl_kdd/normal.csv")
     parser.add_argument("--only", default="", help="run the commands whose titles hold this")
+    parser.add_argument("--against", type=Path, help="another checkout to time, on models of its own")
     options = parser.parse_args()
-    commands = {title: command.split() for title, command in COMMANDS.items()}
+    commands = dict(COMMANDS)
     if options.data:
-        commands["train, NSL-KDD"] = [
-            "train",
-            str(options.data.resolve() / "nsl_kdd" / "normal.csv"),
-            "--out",
-            "kdd",
-        ]
-    with tempfile.TemporaryDirectory() as folder:
-        variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
-        subprocess.run([sys.executable, "-c", MAKE_FILES], cwd=folder, env=variables, check=True)
-        print("| command | seconds | peak memory, GB |\n|---|---|---|")
-        for title, arguments in commands.items():
+        normal = options.data.resolve() / "nsl_kdd" / "normal.csv"
+        commands["train, NSL-KDD"] = f"train {shlex.quote(str(normal))} --out kdd"
+    with tempfile.TemporaryDirectory() as scratch:
+        own, other = Path(scratch, "own"), Path(scratch, "other")
+        own.mkdir()
+        variables = os.environ | {"PYTHONPATH": str(ROOT)}
+        subprocess.run([sys.executable, "-c", MAKE_FILES], cwd=own, env=variables, check=True)
+        sides, titles = [(ROOT, own)], ["command", "seconds", "peak memory, GB"]
+        if options.against:
+            sides.append((options.against.resolve(), shutil.copytree(own, other, copy_function=os.link)))
+            titles += ["the other's seconds", "GB"]
+        print(f"| {' | '.join(titles)} |\n|{'---|' * len(titles)}")
+        for title, command in commands.items():
             if options.only in title:
-                print("| {} | {:.2f} | {:.2f} |".format(title, *measure(arguments, folder)), flush=True)
+                figures = [f"{figure:.2f}" for side in sides for figure in measure(command, *side)]
+                print(f"| {title} | {' | '.join(figures)} |", flush=True)
 
 
 if __name__ == "__main__":
