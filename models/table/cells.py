@@ -20,17 +20,7 @@ PLACEHOLDERS = MISSING_WORDS | {
     *("-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "none", "n.a.", "-nan", "\\n"),
     *("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
 }
-_ONE_TYPE: tuple[set[type], ...] = (
-    {float, int},
-    {float},
-    {int},
-    {str},
-    {bool},
-    {timedelta},
-    {list},
-    {np.ndarray},
-    set(),
-)
+_ARROW_TAKES = (str, bool, timedelta, list, np.ndarray)  # in a list with no other type
 _PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 _WHOLE_NUMBER_WITH_POINT = re.compile(r"(-?\d+)\.0+")
 
@@ -61,13 +51,12 @@ def to_arrow(values: Any) -> pa.Array:
         if isinstance(getattr(values, "type", None), pa.ExtensionType):  # periods and intervals
             values = values.to_pandas().astype(str).tolist()
     if isinstance(values, list):
-        if set(map(type, values)) - {type(None)} in _ONE_TYPE:
+        types = set(map(type, values)) - {type(None)}
+        if types <= {int, float} or (len(types) == 1 and types.pop() in _ARROW_TAKES):
             with suppress(pa.ArrowException, OverflowError, UnicodeError):
                 return pa.array(values)
-        return pa.array(
-            [None if value is None else spell(value).encode(errors="replace") for value in values],
-            pa.string(),
-        )
+        texts = [None if value is None else spell(value).encode(errors="replace") for value in values]
+        return pa.array(texts, pa.string())
     if isinstance(values, pa.ChunkedArray):
         values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
     return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
@@ -76,9 +65,7 @@ def to_arrow(values: Any) -> pa.Array:
 def spell(value: Any) -> str:
     """A Python value as a CSV file would hold it."""
     if isinstance(value, bool | list | tuple | dict | np.ndarray):
-        return json.dumps(
-            value, ensure_ascii=False, default=lambda part: getattr(part, "tolist", part.__str__)()
-        )
+        return json.dumps(value, ensure_ascii=False, default=lambda x: getattr(x, "tolist", x.__str__)())
     if isinstance(value, float):
         # A fourth decimal shows that the point in 1.234 does not separate thousands.
         return re.sub(r"^-?[1-9]\d{0,2}\.\d{3}$", r"\g<0>0", str(value).removesuffix(".0"))

@@ -49,11 +49,8 @@ def as_matrix(frame: Frame, positions: list[int]) -> np.ndarray | None:
     if isinstance(frame, pa.Table):
         is_plain = set(frame.schema.types) in ({pa.float32()}, {pa.float64()})
         return np.array([frame.column(position).to_numpy() for position in positions]).T if is_plain else None
-    chosen = (
-        frame if are_positions(positions) and len(positions) == frame.shape[1] else frame.iloc[:, positions]
-    )
+    chosen = frame if positions == list(range(frame.shape[1])) else frame.iloc[:, positions]
     kinds = set(chosen.dtypes)
-    is_plain = all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds)
-    return (
-        chosen.to_numpy(np.float32 if kinds == {np.dtype(np.float32)} else np.float64) if is_plain else None
-    )
+    if not all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds):
+        return None
+    return chosen.to_numpy(np.float32 if kinds == {np.dtype(np.float32)} else np.float64)

@@ -80,9 +80,8 @@ class NumberField(Field):
         """JSON has real numbers, so it may spell one as text only where the training data had to."""
         if set(map(type, cells)) <= {float, type(None)}:
             return cells
-        takes_text |= (
-            bool(self.notation.unit) or self.notation.decimal_mark == "," or self.column.always_empty
-        )
+        notation = self.notation
+        takes_text |= notation.unit != "" or notation.decimal_mark == "," or self.column.always_empty
         for index, cell in enumerate(cells):
             if isinstance(cell, list | dict):
                 raise CellError(index, cell, "is not a single value")
@@ -92,9 +91,9 @@ class NumberField(Field):
 
     def write(self, values: np.ndarray, earlier: Earlier) -> list[Any]:
         gaps, numbers = np.isnan(values[:, 0]), values[:, 0]
-        return _with_gaps(
-            np.where(gaps, 0, numbers).astype(np.int64) if self._are_whole(numbers) else numbers, gaps
-        )
+        if self._are_whole(numbers):
+            numbers = np.where(gaps, 0, numbers).astype(np.int64)
+        return _with_gaps(numbers, gaps)
 
     def to_series(self, values: np.ndarray, earlier: Earlier) -> pd.Series:
         whole = "Int64" if np.isnan(values).any() else "int64"
@@ -201,10 +200,8 @@ class TimeField(Field):
             days = start + gap / SECONDS_A_DAY if self.notation.has_time else np.floor(start) + gap
         else:
             weeks_back = (first.anchor - first.earliest) // 7 + 2
-            days = (
-                parts.get("date", first.anchor) + parts.get("time_of_day", 0) / 24 + parts.get("weekday", 0)
-            )
-            days = days - 7 * weeks_back * parts.get("long_ago", 0)
+            days = parts.get("date", first.anchor) + parts.get("time_of_day", 0) / 24
+            days = days + parts.get("weekday", 0) - 7 * weeks_back * parts.get("long_ago", 0)
         earlier[self.name] = days
         seconds = np.round(np.nan_to_num(days).clip(-719_162, 2_932_896) * SECONDS_A_DAY)  # years 1 to 9999
         text = np.datetime_as_string(seconds.astype("datetime64[s]"), "s" if self.notation.has_time else "D")
@@ -213,14 +210,12 @@ class TimeField(Field):
         return _with_gaps(text, np.isnan(days))
 
     def to_series(self, values: np.ndarray, earlier: Earlier) -> pd.Series:
-        return pd.Series(
-            self.write(values, earlier), dtype="datetime64[s]" if self.notation.has_date else None
-        )
+        dtype = "datetime64[s]" if self.notation.has_date else None
+        return pd.Series(self.write(values, earlier), dtype=dtype)
 
     def for_json(self, cells: pa.Array, settle: Settle) -> list[Any]:
-        return (
-            year_first(filled_text(cells), self.notation, settle) if is_text(cells) else cells
-        ).to_pylist()
+        cells = year_first(filled_text(cells), self.notation, settle) if is_text(cells) else cells
+        return cells.to_pylist()
 
     def show(self, column: Column, value: float) -> Any:
         if math.isnan(value) or column.since:
@@ -229,11 +224,9 @@ class TimeField(Field):
             return f"{'before' if value else 'after'} {day_text(column.earliest)}"
         if len(self.columns) == 1:
             return super().show(column, value)
-        return (
-            WEEKDAYS[int(value)]
-            if column.kind == "weekday"
-            else str(timedelta(seconds=round(value * 3600))).zfill(8)
-        )
+        if column.kind == "weekday":
+            return WEEKDAYS[int(value)]
+        return str(timedelta(seconds=round(value * 3600))).zfill(8)
 
 
 def _with_gaps(cells: np.ndarray, gaps: np.ndarray) -> list[Any]:
@@ -267,10 +260,10 @@ def fields_of(columns: list[Column]) -> list[Field]:
     groups: dict[str, list[int]] = {}
     for index, column in enumerate(columns):
         groups.setdefault(column.field, []).append(index)
+    by_kind = {"number": NumberField, "category": CategoryField, "boolean": BooleanField}
     fields = []
     for indices in groups.values():
-        first = columns[indices[0]]
-        by_kind = {"number": NumberField, "category": CategoryField, "boolean": BooleanField}
-        kind: Any = TimeField if first.since or first.kind in DATE_KINDS else by_kind[first.kind]
-        fields.append(kind([columns[index] for index in indices], indices))
+        own = [columns[index] for index in indices]
+        kind: Any = TimeField if own[0].since or own[0].kind in DATE_KINDS else by_kind[own[0].kind]
+        fields.append(kind(own, indices))
     return fields

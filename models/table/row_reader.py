@@ -33,9 +33,7 @@ class RowReader:
         self.columns, self.source_names, self.named, self.width = columns, source_names, named, len(columns)
         self.fields = fields_of(columns)
         self.names = list(dict.fromkeys(column.source for column in columns))
-        self.converted = [
-            field for field in self.fields if type(field) is not NumberField or field.column.path
-        ]
+        self.converted = [one for one in self.fields if type(one) is not NumberField or one.column.path]
         self._source_index = {name: index for index, name in enumerate(source_names)}
         self.positions = [self._source_index[name] for name in self.names]
         self._slots = {name: slot for slot, name in enumerate(self.names)}
@@ -64,11 +62,9 @@ class RowReader:
         try:
             for field in self.converted:
                 index = field.indices[0]
-                own = (
-                    self._descend(field, cells[index::width], opened)
-                    if field.column.path
-                    else cells[index::width]
-                )
+                own = cells[index::width]
+                if field.column.path:
+                    own = self._descend(field, own, opened)
                 for part in [own] if type(field) is NumberField else field.read(own, as_saved, earlier):
                     cells[index::width] = part
                     index += 1
@@ -165,10 +161,8 @@ class RowReader:
         """For each of `names`, its cells and what settles their doubts."""
         columns = columns_of(frame)
         if self._first_nested and self._first_nested in (labels := labels_of(frame)):
-            return [
-                (cells, as_saved)
-                for cells in self._nest(labels, lambda at: to_arrow(columns[at]).to_pylist())
-            ]
+            nested = self._nest(labels, lambda at: to_arrow(columns[at]).to_pylist())
+            return [(cells, as_saved) for cells in nested]
         evidence = evidence or Evidence(lambda: [frame])
         return [(to_arrow(columns[at]), evidence.for_column(at)) for at in self._find(frame)]
 

@@ -105,16 +105,15 @@ class TableSchema(Schema):
     def from_array(self, array: np.ndarray, latent: bool = False) -> np.ndarray:
         return self._form(latent).reader.from_array(array)
 
-    def from_frame(self, frame: Frame, rows_before: int = 0) -> np.ndarray:
-        return self.reader.from_frame(frame, in_table(rows_before))
+    def from_frame(self, frame: Frame) -> np.ndarray:
+        return self.reader.from_frame(frame, in_table(0))
 
     def from_python(self, data: Any, latent: bool = False) -> np.ndarray:
         reader = self._form(latent).reader
         if are_records(data):
             return reader.from_json(data, takes_text=True)
-        table = (
-            data if type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind == "f" else as_table(data)
-        )
+        is_matrix = type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind == "f"
+        table = data if is_matrix else as_table(data)
         if not isinstance(table, np.ndarray):
             return reader.from_frame(table, in_table(0))
         if table.shape[1] not in (len(reader.names), len(reader.source_names)):

@@ -101,11 +101,8 @@ class Connection(HttpToolsProtocol):
         """Decline an offer of HTTP/2 or a WebSocket. The parser would skip the body, so start anew."""
         if self._fields.pop(b"upgrade", None) is None:
             return self._refuse(HttpError(400, "the service is not a proxy, and takes no CONNECT requests"))
-        line = b"%b %b HTTP/%b" % (
-            self.parser.get_method(),
-            self.url,
-            self.parser.get_http_version().encode(),
-        )
+        version = self.parser.get_http_version().encode()
+        line = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, version)
         self.parser = httptools.HttpRequestParser(self)
         self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn's own
         self._parse(b"%b\r\n%b\r\n%b" % (line, header_lines(self._fields.items()), rest))

@@ -18,6 +18,7 @@ BLOCK_CHARS = 8 << 20
 _CHUNK_CELLS = 400_000  # as Python objects, cells take ten times the room
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
 _WRAPPER = re.compile(r"\s*\{[^[]*\[\s*\{")  # like {"data": [{...}, ...]}, which is read whole
+_A_ROW = '{"size": 3, "city": "Oslo"}'
 _ARRAY_OF_ROWS = re.compile(r"\s*\[\s*[\[{\]]")
 
 
@@ -106,9 +107,7 @@ def _decode_rows(text: str, rest: io.TextIOWrapper, name: str, lines_before: int
             row = {str(key): cell for key, cell in enumerate(value)} if isinstance(value, list) else value
             is_alone = not (lines_before or text[:1000][:position].strip() or text[end : end + 1000].strip())
             if not isinstance(row, dict) or (is_alone and _is_table(row)):
-                raise refuse(
-                    position, 'is not a row; write one object a row, like {"size": 3, "city": "Oslo"}'
-                )
+                raise refuse(position, f"is not a row; write one object a row, like {_A_ROW}")
             yield row
             position = end
 

@@ -5,6 +5,7 @@ import lzma
 import zlib
 from collections.abc import Collection, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import IO
 from zipfile import BadZipFile, ZipFile
@@ -19,19 +20,11 @@ from flowgauge.models.table.reading.delimited import filled_rows, read_delimited
 from flowgauge.models.table.reading.frames import to_frames
 from flowgauge.models.table.reading.text import Source, notify
 from flowgauge.training.files.json_rows import read_json
-from flowgauge.training.files.typed_formats import FORMATS, read_parts
+from flowgauge.training.files.typed_formats import FORMATS, parquet_files, read_parquet
 
-_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
-_DAMAGE = (
-    OSError,
-    EOFError,
-    ValueError,
-    zlib.error,
-    lzma.LZMAError,
-    pa.ArrowException,
-    BadZipFile,
-    CalamineError,
-)
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
+_NOT_UNPACKED = (EOFError, zlib.error, lzma.LZMAError, BadZipFile)
+_DAMAGE = (OSError, ValueError, pa.ArrowException, CalamineError, *_NOT_UNPACKED)
 
 
 def read_table(path: Path) -> pd.DataFrame:
@@ -61,27 +54,19 @@ def read_batches(path: Path, wanted: Collection[str] = ()) -> Iterator[pd.DataFr
 
 def _chunks(path: Path, wanted: Collection[str]) -> Iterator[pa.Table]:
     if path.is_dir():
-        return read_parts(path)
+        return chain.from_iterable(map(read_parquet, parquet_files(path)))
     if not path.is_file():
-        raise InputError(
-            f"{path} is a pipe or device; name a file." if path.exists() else f"{path} does not exist."
-        )
+        problem = "is a pipe or device; name a file" if path.exists() else "does not exist"
+        raise InputError(f"{path} {problem}.")
     if not path.stat().st_size:
         raise InputError(f"{path} is empty.")
-    suffix = path.suffix.lower()
-    if suffix in FORMATS:
+    if (suffix := path.suffix.lower()) in FORMATS:
         return FORMATS[suffix](path)
-    inner = (
-        _only_member(path) if suffix == ".zip" else path.stem if suffix in (*_CODECS, ".xz") else path.name
-    )
-    source = Source(str(path), partial(_open_bytes, path))
-    if Path(inner).suffix.lower() in FORMATS:
+    inner = _only_member(path) if suffix == ".zip" else path.stem if suffix in _CODECS else path.name
+    if (suffix := Path(inner).suffix.lower()) in FORMATS:
         raise InputError(f"{path} holds {inner}; unpack it first.")
-    return (
-        read_json(source, wanted)
-        if inner.lower().endswith((".json", ".jsonl", ".ndjson"))
-        else read_delimited(source)
-    )
+    source = Source(str(path), partial(_open_bytes, path))
+    return read_json(source, wanted) if suffix in (".json", ".jsonl", ".ndjson") else read_delimited(source)
 
 
 def _open_bytes(path: Path) -> IO[bytes]:
@@ -89,16 +74,17 @@ def _open_bytes(path: Path) -> IO[bytes]:
     if suffix == ".zip":
         with ZipFile(path) as archive:
             return archive.open(_only_member(path))
+    if suffix == ".xz":  # the one that Arrow lacks
+        return lzma.open(path)
     if suffix in _CODECS:
         return io.BufferedReader(pa.CompressedInputStream(path.open("rb"), _CODECS[suffix]))
-    return lzma.open(path) if suffix == ".xz" else path.open("rb")
+    return path.open("rb")
 
 
 def _only_member(path: Path) -> str:
     with ZipFile(path) as archive:
-        names = [
-            name for name in archive.namelist() if not (name.endswith("/") or Path(name).name.startswith("."))
-        ]
+        names = [file.filename for file in archive.infolist() if not file.is_dir()]
+    names = [name for name in names if not Path(name).name.startswith(".")]
     if len(names) != 1:
         raise InputError(f"{path} holds {len(names)} files; unpack it and name the table.")
     return names[0]

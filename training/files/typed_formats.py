@@ -25,15 +25,8 @@ def read_parquet(path: Path) -> Iterator[pa.Table]:
         yield from map(_without_index, file.iter_batches(rows, use_threads=False))
 
 
-def read_parts(folder: Path) -> Iterator[pa.Table]:
-    for path in parquet_files(folder):
-        yield from read_parquet(path)
-
-
 def parquet_files(folder: Path) -> list[Path]:
     """Subfolders count too, except those such as _temporary that Spark and Arrow also pass over."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder of Parquet files")
     files = sorted(
         path
         for path in folder.rglob("*")

@@ -22,9 +22,8 @@ def audit(data: Path | pd.DataFrame, options: Options, explained: int) -> pd.Dat
     examples = read_examples(frame, options)
     distinct = drop_copies(examples)
     screening, twins = screen(distinct, options), _twins(examples, distinct)
-    results = pd.DataFrame(
-        {"row": examples.positions + 1, "score": (screening.score + screening.suspicion)[twins]}
-    )
+    scores = (screening.score + screening.suspicion)[twins]
+    results = pd.DataFrame({"row": examples.positions + 1, "score": scores})
     results["rank"] = results["score"].rank(method="first", ascending=False).astype(int)
     top = results.index[results["rank"] <= explained].tolist()
     schema, threshold = screening.fitter.schema, np.quantile(screening.score, USUAL_SHARE)

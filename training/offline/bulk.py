@@ -6,10 +6,10 @@ import pickle
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import pandas as pd
@@ -48,9 +48,11 @@ def score_with_ray(
         raise InputError("--ray would cut a time series at the end of each file; score it without --ray")
     if rate is not None:
         model.calibration.check_rate(rate)
-    job = _Job(model_folder.resolve(), model.identity, rate, explain, tuple(keep))
+    # The identity is pinned, as training may add or replace a version while the workers start.
+    job = {"folder": model_folder.resolve(), "identity": model.identity}
+    options = {"rate": rate, "explain": explain, "keep": keep}
     with redirect_stdout(sys.stderr), ray_cluster():  # Ray prints notices, and the scores may go to stdout
-        return write_csv(out, _scores(files, job))
+        return write_csv(out, _scores(files, job | options))
 
 
 @contextmanager
@@ -79,47 +81,37 @@ def ray_cluster() -> Iterator[None]:
         yield
 
 
-@dataclass(frozen=True)
-class _Job:
-    model_folder: Path
-    identity: Identity  # pinned, as training may add or replace a version while the workers start
-    rate: float | None
-    explain: bool
-    keep: tuple[str, ...]
-
-
 @lru_cache(maxsize=1)
-def _worker_model(job: _Job) -> Model:
-    model = Model.load(job.model_folder, job.identity.version, device="cpu", threads=1)
-    if model.identity != job.identity:
-        raise ModelError(f"{job.model_folder} was replaced while its files were being scored")
+def _worker_model(folder: Path, identity: Identity) -> Model:
+    model = Model.load(folder, identity.version, device="cpu", threads=1)
+    if model.identity != identity:
+        raise ModelError(f"{folder} was replaced while its files were being scored")
     return model
 
 
-def _score_on_worker(files: pa.Table, job: _Job) -> Iterator[pa.Table]:
-    """Batches travel pickled, so that Ray changes no types and a fault keeps its place in line."""
+def _score_on_worker(files: pa.Table, folder: Path, identity: Identity, **options: Any) -> Iterator[pa.Table]:
     for path in files["path"].to_pylist():
-        for result in _batches_or_fault(Path(path), job):
-            yield pa.table({"result": [pickle.dumps(result)]})
+        try:
+            yield from map(_packed, score_file(_worker_model(folder, identity), Path(path), **options))
+        except NoRowsError:
+            pass  # partitioned writers leave empty parts
+        except FlowgaugeError as error:
+            yield _packed(error if path in str(error) else InputError(f"{path}: {error}"))
 
 
-def _batches_or_fault(path: Path, job: _Job) -> Iterator[pd.DataFrame | FlowgaugeError]:
-    try:
-        yield from score_file(_worker_model(job), path, job.rate, job.explain, keep=job.keep)
-    except NoRowsError:
-        pass  # partitioned writers leave empty parts
-    except FlowgaugeError as error:
-        yield error if str(path) in str(error) else InputError(f"{path}: {error}")
+def _packed(result: pd.DataFrame | FlowgaugeError) -> pa.Table:
+    """Batches travel pickled, so that Ray changes no types and a fault keeps its place in line."""
+    return pa.table({"result": [pickle.dumps(result)]})
 
 
-def _scores(files: list[Path], job: _Job) -> Iterator[pd.DataFrame]:
+def _scores(files: list[Path], job: dict[str, Any]) -> Iterator[pd.DataFrame]:
     import ray.data
 
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     paths = ray.data.from_arrow([pa.table({"path": [str(path)]}) for path in files])
     paths.context.execution_options.preserve_order = True
     paths.context.enable_progress_bars = False
-    results = paths.map_batches(partial(_score_on_worker, job=job), batch_size=None, batch_format="pyarrow")
+    results = paths.map_batches(_score_on_worker, fn_kwargs=job, batch_size=None, batch_format="pyarrow")
     has_rows = False
     try:
         for row in results.iter_rows():

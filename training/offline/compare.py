@@ -50,9 +50,8 @@ def _judge(model: Model, data: Path, label: str | None) -> tuple[Verdicts, np.nd
         verdicts.append(model.judge(rows))
         if label is not None:
             labels.append(labels_in(model, frame, label))
-    return Verdicts(*map(np.concatenate, zip(*verdicts, strict=True))), np.concatenate(
-        labels
-    ) if labels else None
+    joined = Verdicts(*map(np.concatenate, zip(*verdicts, strict=True)))
+    return joined, np.concatenate(labels) if labels else None
 
 
 def _list_rows(model: Model, data: Path, wanted: np.ndarray) -> list[dict[str, Any]]:
@@ -60,10 +59,9 @@ def _list_rows(model: Model, data: Path, wanted: np.ndarray) -> list[dict[str, A
     found, start, identifiers = {}, 0, pipeline(model.schema.kind).identifiers
     for frame, rows in read_rows(model, data) if len(wanted) else ():
         own = [int(at) - start for at in wanted if start <= at < start + len(rows)]
-        explained = (
-            explain_as_sent(model, frame, rows, own, REASONS) if own and model.schema.columns else None
-        )
-        for at, reasons in zip(own, explained or [[]] * len(own), strict=True):
+        can_explain = own and model.schema.columns
+        explained = explain_as_sent(model, frame, rows, own, REASONS) if can_explain else [[]] * len(own)
+        for at, reasons in zip(own, explained, strict=True):
             names = {name: frame[name].iloc[at] for name in identifiers if name in frame}
             found[start + at] = {"row": start + at + 1, **names, "reasons": reasons}
         start += len(rows)

@@ -48,9 +48,8 @@ def measure_drift(model: Model, batches: Iterable[np.ndarray], rate: float = 0.0
     size = calibration.size
     rises = hypergeom.sf(above - 1, size + count, ranks + above, count)
     score_p_value = min(1.0, 2 * len(cuts) * float(rises.min()))
-    shifts = [
-        _shift(column, counts, 2 * len(columns)) for column, counts in zip(columns, histograms, strict=True)
-    ]
+    shifts = [_shift(column, histograms[at], 2 * len(columns)) for at, column in enumerate(columns)]
+    shifts.sort(key=lambda shift: -shift["size"])
     p_value = min([score_p_value, *(shift["p_value"] for shift in shifts)])
     return {
         "drifted": p_value <= rate,
@@ -61,19 +60,14 @@ def measure_drift(model: Model, batches: Iterable[np.ndarray], rate: float = 0.0
         "ood_rate": flagged / count,
         "expected_ood_rate": calibration.false_alarm_rate,
         "score_p_value": score_p_value,
-        "columns": sorted(
-            (shift for shift in shifts if shift["p_value"] <= rate), key=lambda shift: -shift["size"]
-        ),
+        "columns": [shift for shift in shifts if shift["p_value"] <= rate],
     }
 
 
 def _shift(column: Column, counts: np.ndarray, tests: int) -> dict[str, Any]:
     """The column's corrected p-value, and its most significant change of share."""
-    events, before, after = (
-        _events(column),
-        _event_counts(column, np.array(column.counts)),
-        _event_counts(column, counts),
-    )
+    events = _events(column)
+    before, after = _event_counts(column, np.array(column.counts)), _event_counts(column, counts)
     old_rows, new_rows = sum(column.counts), int(counts.sum())
     # A cut sits on a fitting value, which may be counted on either side of it: take the milder reading.
     slack = (np.arange(len(events)) > len(column.levels)) & bool(column.edges)

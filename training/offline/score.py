@@ -50,8 +50,8 @@ def score_file(
     """The four outputs. With `explain`, flagged rows also get their reasons. `events` sees every row."""
     identifiers = pipeline(model.schema.kind).identifiers
     keep = [name for name in keep if name not in identifiers]
-    for frame, rows in read_rows(model, data, history):
-        verdicts = model.judge(rows, rate)
+    judged = ((frame, rows, model.judge(rows, rate)) for frame, rows in read_rows(model, data, history))
+    for frame, rows, verdicts in one_ahead(judged):
         if events is not None:
             events.add(frame, rows, verdicts)
         results = pd.DataFrame(verdicts._asdict())
@@ -84,14 +84,9 @@ def explain_as_sent(
 def reason_columns(schema: Schema, explanations: list[Reasons], flagged: list[int]) -> pd.DataFrame:
     """The reasons as columns, indexed by the rows' positions in `flagged`."""
     parts = {"column": "reason_{}"} | {part: part + "_{}" for part in schema.reason_parts}
-    ranks = range(min(REASONS, len(schema.columns)))
     columns = {
-        title.format(rank + 1): pd.Series(
-            [reasons[rank][key] if rank < len(reasons) else None for reasons in explanations],
-            flagged,
-            dtype=object,
-        )
-        for rank in ranks
+        title.format(rank + 1): [row[rank][key] if rank < len(row) else None for row in explanations]
+        for rank in range(min(REASONS, len(schema.columns)))
         for key, title in parts.items()
     }
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns, flagged, dtype=object)

@@ -6,9 +6,11 @@ import numpy as np
 
 from flowgauge.models.errors import InputError
 from flowgauge.models.table.column import Column
-from flowgauge.training.table.categories import learn_categories
 
 LARGEST = 1e304  # a sample may lie SATURATION times farther out, and must still be a float
+MAX_CATEGORIES = 1000
+MAX_BESIDE_POOL = 200  # where some must be pooled anyway, more names would slow the flow for little gain
+NOVELTY_SHARE = 0.002  # where new categories come more often than this, "other" is a normal outcome
 POINT_MASS_SHARE = 0.03
 QUANTILES = (0, 0.01, 0.05, *np.linspace(0.1, 0.9, 9), 0.95, 0.99, 1)
 SATURATION = 1e3  # times the farthest fitting value's distance from the centre
@@ -21,7 +23,7 @@ def learn_column(column: Column, values: np.ndarray) -> tuple[Column, np.ndarray
     column = replace(column, missing=len(known) < len(values))
     codes = None
     if column.kind == "category":
-        column, codes = learn_categories(column, known)
+        column, codes = _learn_categories(column, known)
         values = recode(values, codes)
     else:
         distinct, counts = np.unique(known, return_counts=True)
@@ -58,6 +60,23 @@ def narrow_column(column: Column, values: np.ndarray) -> Column:
     else:
         column = replace(column, levels=[level for level in column.levels if level in distinct])
     return replace(column, counts=column.histogram(values).tolist())
+
+
+def _learn_categories(column: Column, known: np.ndarray) -> tuple[Column, np.ndarray]:
+    """The column with its commonest categories, and the new code of each old one.
+
+    A value that a single row holds may identify a person, so it is never kept.
+    """
+    counts = np.bincount(known.astype(np.int64), minlength=len(column.categories))
+    by_count = np.argsort(-counts, kind="stable")
+    repeated = by_count[counts[by_count] > 1]
+    kept = np.sort(repeated if len(repeated) <= MAX_CATEGORIES else repeated[:MAX_BESIDE_POOL])
+    codes = np.full(len(counts), float(len(kept)))
+    codes[kept] = np.arange(len(kept))
+    # By Good and Turing, the share of values seen once estimates the chance that the next one is new.
+    pools = (counts == 1).sum() > NOVELTY_SHARE * len(known) or len(kept) < len(repeated)
+    levels = [float(code) for code in range(len(kept) + bool(pools))]
+    return replace(column, categories=[column.categories[code] for code in kept], levels=levels), codes
 
 
 def _is_discrete(column: Column, distinct: np.ndarray, counts: np.ndarray) -> bool:

@@ -59,21 +59,18 @@ def _read_blocks(source: Source) -> Iterator[pa.Table]:
         if not any(any(row) for row, _ in rows):
             return
         layout = find_layout([row for row, _ in rows], has_header=_has_quoted_header(head))
-        lines_read = rows[layout.first_data_row - 1][1] if layout.first_data_row else 0
+        line = rows[layout.first_data_row - 1][1] if layout.first_data_row else 0  # the last one read
         names = _unescape(pa.array(layout.names.values(), pa.string())).to_pylist()
         block_chars = BLOCK_CHARS * min(1 + layout.width // 200, 8)  # wide files pay per column and block
 
-        block = "".join(head[lines_read:])
-        while block := block + stream.read(block_chars) + stream.readline():
-            columns = _parse_fast(block, separator, layout.width)
+        block = "".join(head[line:])
+        while block := block + stream.read(block_chars):
+            block += stream.readline()
             consumed = block.count("\n") or block.count("\r")
-            if columns is None:
-                columns, consumed = _parse_strictly(
-                    block, stream, separator, layout.width, source, lines_read
-                )
-                columns = list(map(_unescape, columns))
+            if (columns := _parse_fast(block, separator, layout.width)) is None:
+                columns, consumed = _parse_strictly(block, stream, separator, layout.width, source, line)
+            line, block = line + consumed, ""
             yield pa.table([columns[at] for at in layout.names], names, metadata={"separator": separator})
-            lines_read, block = lines_read + consumed, ""
 
 
 def _find_separator(head: list[str]) -> str:
@@ -112,11 +109,8 @@ def _trimmed(lines: list[str], separator: str) -> list[str]:
 
 
 def _unescape(text: pa.Array) -> pa.Array:
-    return (
-        pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1")
-        if count(pc.starts_with(text, "'"))
-        else text
-    )
+    is_escaped = count(pc.starts_with(text, "'"))
+    return pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1") if is_escaped else text
 
 
 def _parse_fast(block: str, separator: str, width: int) -> list[pa.Array] | None:
@@ -165,9 +159,8 @@ def _parse_strictly(
         try:
             row = next(reader)
         except csv.Error as error:
-            raise InputError(
-                f"{line} has a quote that is not closed at the end of its cell ({error})."
-            ) from None
+            problem = "has a quote that is not closed at the end of its cell"
+            raise InputError(f"{line} {problem} ({error}).") from None
         if len(row) == width or (width == 1 and not row):
             rows.append(row or [None])
         elif "".join(row).strip() not in ("", "```", "\x1a"):
@@ -176,4 +169,4 @@ def _parse_strictly(
                 f"complete or remove the line, and put quotes around cells that contain {separator!r}."
             )
     columns = zip(*rows, strict=True) if rows else [()] * width
-    return [pa.array(cells, pa.string()) for cells in columns], reader.line_num
+    return [_unescape(pa.array(cells, pa.string())) for cells in columns], reader.line_num

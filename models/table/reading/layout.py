@@ -95,9 +95,7 @@ def _are_labels(cells: list[str]) -> bool:
         numbers = np.array(cells, dtype=float)
     except ValueError:
         labels = pa.array(cells)
-        return (
-            len(cells) > 2
-            and pc.all(pc.or_(is_date(labels), pc.match_substring_regex(labels, CLOCK))).as_py()
-        )
+        are_times = pc.or_(is_date(labels), pc.match_substring_regex(labels, CLOCK))
+        return len(cells) > 2 and pc.all(are_times).as_py()
     in_order = (np.diff(numbers) > 0).all() or (np.diff(numbers) < 0).all()
     return bool(in_order and (len(numbers) >= 8 or np.isin(numbers, range(1900, 2101)).all()))

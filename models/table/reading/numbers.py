@@ -76,10 +76,8 @@ def plain_numbers(cells: pa.Array) -> pa.Array | None:
     if not is_text(cells) or any(map(_PROVES_POINT.search, filter(None, cells[:8].to_pylist()))):
         return numbers
     text = cells.cast(pa.string())
-    is_open = count(pc.match_substring(text, ".")) and not count(
-        pc.match_substring_regex(text, _PROVES_POINT.pattern)
-    )
-    return None if is_open else numbers
+    has_point = count(pc.match_substring(text, "."))
+    return None if has_point and not count(pc.match_substring_regex(text, _PROVES_POINT.pattern)) else numbers
 
 
 def split_units(text: pa.Array) -> tuple[pa.Array, pa.Array]:

@@ -119,12 +119,10 @@ def _parse(text: pa.Array, notation: Notation, settle: Settle) -> Moments:
 
 
 def _minutes(offset: str | None) -> float:
-    digits = re.sub(r"\D", "", offset or "").ljust(4, "0")
-    return (
-        np.nan
-        if offset is None
-        else (-1 if offset[0] == "-" else 1) * (int(digits[:2]) * 60 + int(digits[2:]))
-    )
+    if offset is None:
+        return np.nan
+    hours, minutes = divmod(int(re.sub(r"\D", "", offset).ljust(4, "0")), 100)
+    return (-1 if offset[0] == "-" else 1) * (hours * 60 + minutes)
 
 
 def _iso_days(text: pa.Array) -> np.ndarray | None:

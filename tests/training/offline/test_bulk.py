@@ -8,7 +8,7 @@ import pytest
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
 from flowgauge.training.files import write_csv
-from flowgauge.training.offline.bulk import parquet_files, ray_cluster, score_with_ray
+from flowgauge.training.offline.bulk import ray_cluster, score_with_ray
 from flowgauge.training.offline.score import score_file
 
 pytest.importorskip("ray")
@@ -81,4 +81,4 @@ def test_workers_have_the_callers_priority(cluster):
 def test_a_folder_without_parquet_files_is_refused(tmp_path):
     for folder, message in (tmp_path, "no .parquet files"), (tmp_path / "absent", "not a folder"):
         with pytest.raises(InputError, match=message):
-            parquet_files(folder)
+            score_with_ray(tmp_path / "model", folder, tmp_path / "scores.csv")
