@@ -17,6 +17,7 @@ PARTS = {
     "bulk": on_its_own.bulk,
     "shortcut": on_its_own.shortcut,
     "shadow": on_its_own.shadow,
+    "workers": on_its_own.workers,
     "wide": on_its_own.wide,
 }
 

@@ -120,9 +120,31 @@ def shadow(bench: Bench) -> None:
     )
 
 
-def _profile(bench: Bench, folder: Path, rows: list, workers: int = 1, explain: bool = False) -> list[str]:
+def workers(bench: Bench) -> None:
+    """Two workers against one, for callers that connect together. On two cores, wrk shares one of them."""
+    folder, body, table = bench.model("auto"), {"inputs": synthetic_rows(256, seed=1).tolist()}, []
+    with bench.flowgauge(folder) as one, bench.flowgauge(folder, workers=2) as two:
+
+        def busy_seconds() -> np.ndarray:
+            return np.array([sum(worker.cpu_times()[:2]) for worker in two.workers()])
+
+        for clients in (2, 4, 64):
+            load, runs, shares = Load("/log_prob", body, clients), [], []
+            for _ in range(bench.rounds):
+                before = busy_seconds()
+                runs.append((bench.run(one, load), bench.run(two, load)))
+                used = busy_seconds() - before
+                shares.append(used.max() / used.sum())
+            alone, pair = (medians(list(own)) for own in zip(*runs, strict=True))
+            rates = f"{alone.rate:,.0f}", f"{pair.rate:,.0f}", f"{pair.rate / alone.rate:.2f}x"
+            table.append([str(clients), *rates, f"{max(shares):.0%}", str(alone.errors + pair.errors)])
+    header = ["callers", "1 worker, req/s", "2 workers", "ratio", "busier one's share, worst round", "errors"]
+    print_table("Workers, with the default model and 256-row requests", header, table)
+
+
+def _profile(bench: Bench, folder: Path, rows: list, explain: bool = False) -> list[str]:
     started = time.perf_counter()
-    with bench.flowgauge(folder, workers) as server:
+    with bench.flowgauge(folder) as server:
         start_up = time.perf_counter() - started
         alone = bench.run(server, Load("/log_prob", {"inputs": rows[:1]}, 1))
         many = bench.measure(server, Load("/log_prob", {"inputs": rows[:1]}, 64))
@@ -136,11 +158,9 @@ def _profile(bench: Bench, folder: Path, rows: list, workers: int = 1, explain: 
 
 
 def wide(bench: Bench) -> None:
-    """The default model at 2, 32 and 768 columns and on named rows, and a second worker."""
+    """The default model at 2, 32 and 768 columns and on named rows."""
     rows = synthetic_rows(256, seed=1).tolist()
     table = [["realnvp, 32 columns", *_profile(bench, bench.model("realnvp"), rows, explain=True)]]
-    sharing = ", one shares wrk's core" if len(CORES) < 3 else ""
-    table.append([f"the same, 2 workers{sharing}", *_profile(bench, bench.model("realnvp"), rows, workers=2)])
     for columns in (2, 32, 768):
         rows = synthetic_rows(256, columns, seed=1).tolist()
         cells = _profile(bench, bench.model("auto", columns), rows, explain=True)
