@@ -34,7 +34,7 @@ def ordered(data: Path, random: np.random.Generator) -> Iterator[Case]:
     yield "pump, no time column", pump[:6000].drop(columns="time"), pump[6000:], {}
     for memory in (0.3, 0.9, 0.99, 0.999):
         walks = lfilter([np.sqrt(1 - memory**2)], [1, -memory], random.normal(size=(12_000, 6)), axis=0)
-        rows = pd.DataFrame(walks[5000:] + 0.05 * random.normal(size=(7000, 6)))
+        rows = pd.DataFrame(walks[5000:] + 0.05 * random.normal(size=(7000, 6))).add_prefix("x")
         yield f"sensors, autocorrelation {memory}", rows[:4000], rows[4000:], {}
 
 
@@ -44,6 +44,16 @@ def repeated(data: Path, random: np.random.Generator) -> Iterator[Case]:
         for label, copies in (("2", 2), ("5", 5), ("2 to 10", random.integers(2, 11, 400))):
             chosen = random.permutation(np.repeat(np.arange(400), copies))
             yield f"rows repeated {label} times", rows.iloc[chosen], rows[400:2400], {}
+
+
+def nearly_repeated(data: Path, random: np.random.Generator) -> Iterator[Case]:
+    for name in ("Waveform", "magic.gamma", "PageBlocks"):
+        rows = normal_rows(data, name, random)[:2400]
+        copies = random.permutation(np.repeat(np.arange(400), random.integers(2, 11, 400)))
+        for share in (0.001, 0.01):
+            noisy = rows.iloc[np.r_[copies, 400:2400]]
+            noisy = noisy + share * rows.std().to_numpy() * random.normal(size=noisy.shape)
+            yield f"copies with noise of {share:.1%}", noisy[:-2000], noisy[-2000:], {}
 
 
 def sorted_files(data: Path, random: np.random.Generator) -> Iterator[Case]:
@@ -66,6 +76,15 @@ def grouped(data: Path, random: np.random.Generator) -> Iterator[Case]:
             rows[patient >= patients],
             {"group": "patient"},
         )
+
+
+def in_time(data: Path, random: np.random.Generator) -> Iterator[Case]:
+    """The ordered cases again, as time series."""
+    for name, training, fresh, _ in ordered(data, random):
+        if name.startswith("sensors"):
+            training, fresh = (rows.assign(time=rows.index) for rows in (training, fresh))
+        if "time" in training:
+            yield f"{name}, --time", training, fresh, {"time": "time"}
 
 
 def rates(cases: Callable[..., Iterator[Case]], data: Path, seed: int) -> Iterator[dict[str, Any]]:
@@ -118,7 +137,7 @@ def drifts(data: Path, seed: int) -> Iterator[dict[str, Any]]:
 def main() -> None:
     parts: dict[str, Callable[[Path, int], Iterator[dict[str, Any]]]] = {
         cases.__name__: lambda data, seed, cases=cases: rates(cases, data, seed)
-        for cases in (ordered, repeated, sorted_files, grouped)
+        for cases in (ordered, repeated, nearly_repeated, sorted_files, grouped, in_time)
     } | {"segments": segments, "drift": drifts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)

@@ -8,11 +8,12 @@ import pandas as pd
 from flowgauge.models.calibration import DEFAULT_RATE, rows_needed
 from flowgauge.models.errors import InputError
 from flowgauge.models.table.cells import to_arrow
-from flowgauge.models.table.column import DATE_KINDS
+from flowgauge.models.table.column import DATE_KINDS, Column
 from flowgauge.models.table.names import match_name
 from flowgauge.models.table.reading.times import read_moments
 from flowgauge.models.table.schema import TableSchema
 from flowgauge.training.labels import read_labels
+from flowgauge.training.near_copies import find_clumps, split_clumps
 from flowgauge.training.options import Options
 from flowgauge.training.split import (
     Split,
@@ -23,7 +24,7 @@ from flowgauge.training.split import (
 )
 from flowgauge.training.table.column_types import interpret
 from flowgauge.training.table.selection.ordering import Order, find_order
-from flowgauge.training.table.selection.repeats import without_copies
+from flowgauge.training.table.selection.repeats import row_hashes, without_copies
 
 
 @dataclass(frozen=True)
@@ -119,9 +120,19 @@ def choose_split(examples: Examples, options: Options) -> Split:
             )
     if order.progress is not None:
         split = split_in_time(order.progress, rate, seed)
+    elif columns and (clumps := _near_copies(columns, cells)) is not None:
+        return split_clumps(clumps, rate, seed)
     else:
         split = split_rows(len(examples), rate, seed, halve=_has_thin_segment(examples, options))
     return replace(split, reason=f"{split.reason}, since {order.reason}")
+
+
+def _near_copies(columns: list[Column], cells: np.ndarray) -> np.ndarray | None:
+    """Each row's clump. Equal rows count once: they were kept because the data is discrete."""
+    _, first, kind = np.unique(row_hashes(cells), return_index=True, return_inverse=True)
+    numbers = [index for index, column in enumerate(columns) if column.kind != "category"]
+    clumps = find_clumps(cells[np.ix_(first, numbers)])
+    return None if clumps is None else clumps[kind]
 
 
 def _has_thin_segment(examples: Examples, options: Options) -> bool:
