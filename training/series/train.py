@@ -8,11 +8,10 @@ from flowgauge.models.manifest import Manifest
 from flowgauge.models.model import Model
 from flowgauge.models.series.module import SeriesModule
 from flowgauge.models.table.schema import TableSchema
-from flowgauge.training.forward_test import forward_test
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
 from flowgauge.training.provenance import remember
-from flowgauge.training.report.rates import observed_rates
+from flowgauge.training.record import training_entry
 from flowgauge.training.report.summary import most_unusual
 from flowgauge.training.series.density import fit_series_density
 from flowgauge.training.series.examples import Examples
@@ -31,7 +30,6 @@ def train_series(examples: Examples, split: Split, options: Options) -> Model:
     )
     module = SeriesModule(fitter.channels, *parts, scorer, density).cpu().eval()
     summary = most_unusual(examples.positions[calibrating], scores, len(scores)) | {
-        "later_rows": observed_rates(earlier, later),
         "excerpt": excerpt(examples, module, fitter.windows, options.seed),
     }
     manifest: Manifest = {
@@ -40,18 +38,11 @@ def train_series(examples: Examples, split: Split, options: Options) -> Model:
         "innovations": TableSchema(inner, [column.source for column in inner], True).to_manifest(),
         "scorer": {"name": str(scorer.name)},
         "calibration": Calibration.fit(scores, rate, split.method).to_manifest(),
-        "training": {
-            "rows": len(examples),
-            "parameters": options.to_manifest(),
-            "ignored": examples.ignored,
-            "left_out": examples.left_out,
-            "split": split.reason,
-            "forward_test": forward_test(earlier, later, rate),
-            "fitted_rows": remember(schema.current_cells(examples.readings.values), split.fitting),
-            "validation_loss": curve,
-            "summary": summary,
-        },
+        "training": training_entry(examples, split, options, curve, summary, earlier, later),
     }
+    manifest["training"]["fitted_rows"] = remember(
+        schema.current_cells(examples.readings.values), split.fitting
+    )
     return Model(module, manifest, device=str(distributed.training_device(options.device)))
 
 

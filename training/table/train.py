@@ -8,11 +8,10 @@ import pandas as pd
 from flowgauge.models.calibration import Calibration, SegmentedCalibration
 from flowgauge.models.manifest import Manifest, holds_training_rows
 from flowgauge.models.model import Model
-from flowgauge.training.forward_test import forward_test
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
 from flowgauge.training.provenance import remember
-from flowgauge.training.report.rates import observed_rates
+from flowgauge.training.record import training_entry
 from flowgauge.training.report.summary import summarise_table
 from flowgauge.training.split import Split, allow_for_new_groups
 from flowgauge.training.table.fitting import Fitted, Fitter
@@ -53,16 +52,7 @@ def train_table(examples: Examples, split: Split, options: Options) -> Model:
         "density": fitted.density,
         "scorer": {"name": str(fitted.module.scorer.name)},
         "calibration": calibration.to_manifest(),
-        "training": {
-            "rows": len(examples),
-            "parameters": options.to_manifest(),
-            "ignored": examples.ignored,
-            "left_out": examples.left_out,
-            "split": split.reason,
-            "forward_test": forward_test(earlier, later, rate, groups),
-            "validation_loss": fitted.curve,
-            "summary": summary | {"later_rows": observed_rates(earlier, later)},
-        },
+        "training": training_entry(examples, split, options, fitted.curve, summary, earlier, later, groups),
     }
     if holds_training_rows(manifest):
         manifest["training"]["fitted_rows"] = remember(fitter.rows, split.fitting)
