@@ -34,3 +34,20 @@ def upgrade_weights(weights: "dict[str, Tensor]") -> "dict[str, Tensor]":
     for old, new in _RENAMED_WEIGHTS.items():
         weights = {name.replace(old, new): tensor for name, tensor in weights.items()}
     return weights
+
+
+def upgrade_series_weights(weights: "dict[str, Tensor]") -> "dict[str, Tensor]":
+    """Format 2 had two features fewer, compared all at every length, and did not whiten the levels."""
+    import torch
+
+    if "neighbours.compared" in weights:
+        return weights
+    features, channels, lengths = weights["neighbours.medians"].shape
+    added = torch.ones(2, channels, lengths)
+    return weights | {
+        "neighbours.medians": torch.cat([weights["neighbours.medians"], 0 * added]),
+        "neighbours.compared": torch.arange(features).repeat(lengths, 1),
+        "neighbours.weights": weights["neighbours.weights"].permute(2, 0, 1)[:, None],
+        "neighbours.whitening": torch.zeros(lengths, channels, channels),
+        "scorer.spreads": torch.cat([weights["scorer.spreads"], added]),
+    }

@@ -5,6 +5,7 @@ import pytest
 from flowgauge import FlowDetector
 from flowgauge.training import near_copies
 from flowgauge.training.near_copies import find_clumps
+from tests.pictures import spots, tiny_backbone
 
 
 def measured_again(count, width, noise, seed=0):
@@ -46,3 +47,11 @@ def test_the_rate_holds_for_new_things_when_each_was_measured_several_times():
     assert "near copies kept together" in detector.model_.manifest["training"]["split"]
     assert np.mean(detector.p_value(fresh) <= 0.01) < 0.03
     assert np.mean(detector.p_value(fresh + 8 * np.eye(8)[0]) <= 0.01) > 0.95
+
+
+def test_the_rate_holds_for_new_images_when_each_was_saved_several_times(tmp_path):
+    pytest.importorskip("transformers", reason="needs the images extra")
+    detector = FlowDetector(backbone=tiny_backbone(tmp_path), random_state=0, layers=1, hidden=8, epochs=1)
+    detector.fit(spots(120).repeat(4, 0)).model_.fast_methods = ()
+    assert "near copies kept together" in detector.model_.manifest["training"]["split"]
+    assert np.mean(detector.predict(spots(400, seed=1)) < 0) < 0.04

@@ -19,6 +19,7 @@ from flowgauge.models.model import Model
 from flowgauge.training.encoded import train_on_embeddings
 from flowgauge.training.image.embedding import fit_embedder, progress_bar
 from flowgauge.training.image.glow import DEFAULT_HIDDEN, DEFAULT_STEPS, fit_glow, plan_glow
+from flowgauge.training.near_copies import find_clumps, split_clumps
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
 from flowgauge.training.provenance import remember
@@ -34,6 +35,8 @@ def train_images(images: Images, split: Split, options: Options) -> Model:
     name = str(options.backbone or DEFAULT_BACKBONE)
     backbone = load_backbone(name, options.image_size)
     schema, rows = _read(images, backbone.side, options)
+    if (clumps := find_clumps(rows.reshape(len(rows), -1))) is not None:
+        split = split_clumps(clumps, options.false_alarm_rate, options.seed, "images")
 
     with_glow = options.arch == "glow"
     embedder, embeddings = fit_embedder(backbone, rows, split.fitting, device, options.progress)
