@@ -5,6 +5,7 @@ long as they stay. Here a worker accepts only in its turn, which is when it has 
 """
 
 import asyncio
+import os
 import socket
 import time
 from contextlib import suppress
@@ -71,7 +72,7 @@ class TurnTakingServer(uvicorn.Server):
     def _accept(self, listener: socket.socket) -> None:
         """The loop calls this again and again, for as long as a connection waits."""
         if not self._turns.is_mine():
-            return time.sleep(0)  # the worker whose turn it is may need this core
+            return os.sched_yield()  # the worker whose turn it is may need this core
         with suppress(OSError):  # another worker was quicker, or the client has left
             task = asyncio.create_task(self._hold(listener.accept()[0]))
             self._turns.opened()
