@@ -8,7 +8,8 @@ import numpy as np
 from flowgauge.models.schema import Reasons
 from flowgauge.models.series.channels import channels_of
 from flowgauge.models.series.fitted import window_sizes
-from flowgauge.models.series.statistics import DEVIATION, ERROR, LEVEL, REPEATS, STEP
+from flowgauge.models.series.scorer import VIEWS
+from flowgauge.models.series.statistics import CHANGE, DEVIATION, ERROR, ERROR_SIZE, LEVEL, REPEATS, STEP
 from flowgauge.models.table.column import Column
 
 if TYPE_CHECKING:
@@ -72,8 +73,13 @@ def _by_channel(evidence: Evidence, lengths: list[int]) -> np.ndarray:
     """Each view's part of the score, shared out among the channels that cause it."""
     errors = np.square(evidence.errors, dtype=np.float64)
     surprise = np.stack([errors[..., :length].sum(2) for length in lengths], 2)
-    worst = evidence.sizes[:, : REPEATS + 1].astype(np.float64) ** 4  # a view takes only the largest
-    causes = np.concatenate([np.stack([evidence.squares, surprise], 1), worst], 1) + 1e-30
+    sizes = np.abs(evidence.sizes, dtype=np.float64)
+    worst = sizes[:, : REPEATS + 1] ** 4  # such a view takes only the largest
+    causes = np.concatenate([np.stack([evidence.squares, surprise], 1), worst], 1)
+    if evidence.parts.shape[1] == len(VIEWS):  # a model of format 2 has only the views above
+        later = [sizes[:, LEVEL] ** 2, evidence.sizes[:, ERROR_SIZE].clip(min=0) ** 4, sizes[:, CHANGE]]
+        causes = np.concatenate([causes, np.stack(later, 1)], 1)
+    causes += 1e-30
     return (causes / causes.sum(2, keepdims=True) * evidence.parts[:, :, None]).sum((1, 3))
 
 

@@ -6,11 +6,14 @@ from torch import Tensor, nn
 from flowgauge.models.families.base import Architecture
 from flowgauge.models.layers.weights import seeded
 from flowgauge.models.manifest import Manifest
+from flowgauge.models.migrations import upgrade_series_weights
 from flowgauge.models.series.channels import Channels
 from flowgauge.models.series.density import Innovations, SeriesDensity
 from flowgauge.models.series.forecaster import Forecaster
+from flowgauge.models.series.format2 import Format2Scorer
+from flowgauge.models.series.neighbours import Neighbours
 from flowgauge.models.series.schema import SeriesSchema
-from flowgauge.models.series.scorer import Neighbours, Scorer
+from flowgauge.models.series.scorer import Scorer
 from flowgauge.models.series.statistics import Statistics
 from flowgauge.models.table.density.joint import TableDensity
 from flowgauge.models.table.schema import TableSchema
@@ -23,7 +26,7 @@ class SeriesModule(nn.Module):
         forecaster: Forecaster,
         statistics: Statistics,
         neighbours: Neighbours,
-        scorer: Scorer,
+        scorer: Scorer | Format2Scorer,
         density: SeriesDensity,
     ) -> None:
         super().__init__()
@@ -37,11 +40,7 @@ class SeriesModule(nn.Module):
         signals = self.channels(windows)
         forecast = self.forecaster(signals)
         log_prob, novelties = self.density(windows, signals, forecast)
-        summary = self.statistics(signals, forecast)
-        centred, squares = self.neighbours(summary)
-        return log_prob, self.scorer(
-            self.scorer.views(centred, squares, summary.surprise), novelties
-        ).double()
+        return log_prob, self.scorer(self.neighbours(self.statistics(signals, forecast)), novelties).double()
 
     def log_prob(self, windows: Tensor) -> Tensor:
         signals = self.channels(windows)
@@ -60,19 +59,13 @@ class SeriesModule(nn.Module):
         """What `explain.py` makes reasons from."""
         signals = self.channels(windows)
         forecast = self.forecaster(signals)
-        summary = self.statistics(signals, forecast)
-        centred, squares = self.neighbours(summary)
-        views = self.scorer.views(centred, squares, summary.surprise)
-        lasting, sudden = self.scorer.sums(views)
-        shares = torch.where((lasting > sudden)[:, None], self.scorer.shares[:, 0], self.scorer.shares[:, 1])
-        weighted = self.scorer.evidence(views) * shares.view_as(views)
+        found = self.neighbours(self.statistics(signals, forecast))
         expected = torch.cat([forecast.mean[:, :, :1], -signals.level], 2).double()
         return [
-            weighted
-            * (torch.maximum(lasting, sudden) / weighted.sum([1, 2]).clamp(min=1e-30))[:, None, None],
-            centred / self.scorer.spreads,
-            centred,
-            squares,
+            self.scorer.parts(found),
+            found.centred / self.scorer.spreads,
+            found.centred,
+            found.squares,
             forecast.errors,
             signals.baseline + expected * signals.unit,
         ]
@@ -80,6 +73,7 @@ class SeriesModule(nn.Module):
 
 def rebuild(manifest: Manifest, weights: dict[str, Tensor]) -> SeriesModule:
     """The plain torch module of a saved version, from its manifest and weights, to export again."""
+    weights = upgrade_series_weights(weights)
 
     def state(part: str) -> dict[str, Tensor]:
         return {key.removeprefix(f"{part}."): weights[key] for key in weights if key.startswith(f"{part}.")}
@@ -97,7 +91,7 @@ def rebuild(manifest: Manifest, weights: dict[str, Tensor]) -> SeriesModule:
         forecaster,
         Statistics(state("statistics"), schema.history_rows, forecaster.lags),
         Neighbours(state("neighbours")),
-        Scorer(state("scorer")),
+        (Format2Scorer if manifest["scorer"]["name"] == Format2Scorer.name else Scorer)(state("scorer")),
         SeriesDensity(schema.columns, innovations, inner),
     )
     module.load_state_dict(weights)

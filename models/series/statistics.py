@@ -1,7 +1,7 @@
 """What each channel has been doing over the last rows, for several window lengths."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,8 +11,9 @@ from flowgauge.models.series.fitted import Fitted, pooling, window_sizes
 from flowgauge.models.series.forecaster import Forecast
 
 # The level, the mean forecast error, the share of rows that repeat the one before exactly, the mean step
-# between rows, the deviation, and how far the two extremes lie from the mean.
-FEATURES = LEVEL, ERROR, REPEATS, STEP, DEVIATION, HIGHEST, LOWEST = range(7)
+# between rows, the deviation, how far the two extremes lie from the mean, the root mean square of the errors,
+# and how far the level lies from that of the whole history.
+FEATURES = LEVEL, ERROR, REPEATS, STEP, DEVIATION, HIGHEST, LOWEST, ERROR_SIZE, CHANGE = range(9)
 
 
 class Summary(NamedTuple):
@@ -25,6 +26,8 @@ class Summary(NamedTuple):
 
 class Statistics(Fitted):
     """Steps and deviations are on a log scale, so that a quiet sensor stands out as much as a noisy one."""
+
+    least_error: Final[float] = 0.3  # deviations, added to the size of the errors before its logarithm
 
     trust: Tensor  # [channels, 1]: from 0 to 1, how well the training rows show a channel's usual level
     needed: Tensor  # [channels, lengths]: the values that a window must have
@@ -57,10 +60,22 @@ class Statistics(Fitted):
         extremes = torch.cat([signed[:, :, :, :size].amax(3, keepdim=True) for size in self.sizes], 3)
         extremes = extremes - torch.cat([offset, -offset], 1)
 
-        level = (total * share + signals.level[:, None]) * self.trust
+        change = total * share
+        level = (change + signals.level[:, None]) * self.trust
         level = (level.abs() + (level * level + 1).sqrt()).log() * level.sign()  # arcsinh
-        errors = (forecast.errors @ self.error_pool) / (forecast.present @ self.error_pool).clamp(min=1.0)
+        moments = torch.stack([forecast.errors, forecast.errors * forecast.errors, forecast.present], 1)
+        error, error_square, forecasts = (moments @ self.error_pool).split([1, 1, 1], 1)
+        forecasts = forecasts.clamp(min=1.0)
+        error_size = ((error_square / forecasts).sqrt() + self.least_error).log()
         white = self.whitening @ forecast.errors
         surprise = ((white * white).mean(1) @ (self.error_pool / self.error_pool.sum(0))).sqrt()
-        features = [level, errors[:, None], (paired - moves) * share, roughness, extremes]
+        features = [
+            level,
+            error / forecasts,
+            (paired - moves) * share,
+            roughness,
+            extremes,
+            error_size,
+            change,
+        ]
         return Summary(torch.cat(features, 1), valid, surprise)

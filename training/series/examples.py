@@ -23,7 +23,7 @@ LEAST_ROWS = 50
 MAX_COLUMNS = 1000
 MAX_KNOWN_SERIES = 10_000
 # By the number of columns. A longer window ranks anomalies better, but every request has to carry it.
-DEFAULT_WINDOWS = ((2, 128), (64, 64), (MAX_COLUMNS, 32))
+DEFAULT_WINDOWS = ((2, 256), (12, 128), (32, 80), (64, 48), (100, 32), (MAX_COLUMNS, 16))
 WINDOWS_IN_A_SERIES = 6  # the fewest that leave rows to fit between a fold's two gaps
 FOLDS = 4
 EARLIER_SHARE = 0.75  # the forward test fits and calibrates on this much, and counts alarms in the rest

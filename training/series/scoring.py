@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 
 from flowgauge.models.series.channels import Signals
-from flowgauge.models.series.fitted import window_sizes
+from flowgauge.models.series.fitted import pooling, window_sizes
 from flowgauge.models.series.forecaster import Forecaster
-from flowgauge.models.series.scorer import Neighbours, Scorer
-from flowgauge.models.series.statistics import DEVIATION, ERROR, HIGHEST, LEVEL, REPEATS, STEP, Statistics
+from flowgauge.models.series.neighbours import Comparison, Neighbours, choose
+from flowgauge.models.series.scorer import Scorer
+from flowgauge.models.series.statistics import DEVIATION, ERROR, HIGHEST, LEVEL, LOWEST, STEP, Statistics
 from flowgauge.training.series.channels import fit_channels
 from flowgauge.training.series.examples import Examples
+from flowgauge.training.series.limits import FLAG_FLOOR, JUMPINESS, LEAST_SPREAD, fit_scorer, known
 from flowgauge.training.split import Split
 
 ROWS_FOR_A_LAG = 40
@@ -26,23 +28,11 @@ STRETCHES = 6  # whose levels are compared, to see whether a channel wanders
 FULL_TRUST = 0.5  # below this, a level fades from the distance to neighbours, whose scale would restore it
 ENOUGH = 0.75  # of the values that a window usually has
 REFERENCE_VALUES, REFERENCES = 12_000, (256, 1024)  # stored windows times channels, and the windows' range
-# The weights of the views, in the order of VIEWS, and of the window lengths, in the lasting sum.
-LASTING, LENGTHS = (2, 1, 2, 2, 2), (1, 1, 2, 2)
-SUDDEN = (1, 1, 0, 1, 0)
-LASTING_QUANTILE, SUDDEN_QUANTILE = 0.995, 0.99
-LASTING_MARGIN = 1.5  # beyond its quantile, over the root of the number of whole windows in training
-# Smaller differences than these count for little, however steady training was. The unit is a channel's scale.
-LEAST_STEP, LEAST_SPREAD, LEAST_REPEATS, FLAG_FLOOR = 0.01, 0.02, 0.05, 0.5
+LEAST_STEP = 0.01  # of a channel's scale; smaller steps count for little, however steady training was
+# The features by which windows are compared. A single row has only the first two, and 0 for the others.
+OF_ROWS = (LEVEL, ERROR, STEP, DEVIATION, HIGHEST)
+OF_WINDOWS = (LEVEL, STEP, DEVIATION, HIGHEST, LOWEST)
 BATCH_VALUES = 500_000
-
-
-class Measures(NamedTuple):
-    """The inputs of `Scorer.views`, and for each feature whether it is there."""
-
-    centred: Tensor
-    squares: Tensor
-    surprise: Tensor
-    valid: Tensor
 
 
 class Parts(NamedTuple):
@@ -106,10 +96,10 @@ class ScoreFitter:
         ]
         held_out = [self.sample[np.isin(self.sample, fold.held_out)] for fold in folds]
         found = [self.measure(self._fit_parts(fold.fitting), fold.held_out) for fold in folds]
-        measures = Measures(*map(torch.cat, zip(*found, strict=True)))
+        comparison, valid = _join(found)
         novelties = [self.novelties(fold.fitting, rows) for fold, rows in zip(folds, held_out, strict=True)]
-        scorer = self._fit_scorer(measures)
-        scores = scorer(scorer.views(*measures[:3]), torch.cat(novelties))
+        scorer = fit_scorer(comparison, valid, self.trust, self.is_flag, self.wandering(), self.windows_seen)
+        scores = scorer(comparison, torch.cat(novelties))
         return self._fit_parts(self.rows), scorer, np.concatenate(held_out), scores.double().numpy()
 
     def novelties(self, fitting: np.ndarray, rows: np.ndarray) -> Tensor:
@@ -123,13 +113,22 @@ class ScoreFitter:
                 counts += ~gaps & ~np.isin(cells[rows], seen[column.level_of(seen) >= 0])
         return torch.from_numpy(counts)
 
-    def measure(self, parts: Parts, rows: np.ndarray) -> Measures:
+    def measure(self, parts: Parts, rows: np.ndarray) -> tuple[Comparison, Tensor]:
+        """How the rows compare, and for each of their features whether it is there."""
         found, size = [], max(1, BATCH_VALUES // self.schema.width)
         for batch in zip(*(part.split(size) for part in self.signals_of(rows)), strict=True):
             signals = Signals(*batch)
             summary = parts.statistics(signals, parts.forecaster(signals))
-            found.append((*parts.neighbours(summary), summary.surprise, summary.valid))
-        return Measures(*map(torch.cat, zip(*found, strict=True)))
+            found.append((parts.neighbours(summary), summary.valid))
+        return _join(found)
+
+    def wandering(self) -> Tensor:
+        """How far the levels' wandering alone may take a window from its neighbours."""
+        reach = self._level_weights() * self.trust
+        return (reach**2 * (1 - self.trust ** (1 / 3)) * ~self.is_flag).sum().sqrt()
+
+    def _level_weights(self) -> Tensor:
+        return (self.trust / FULL_TRUST).clamp(max=1)
 
     def _fit_parts(self, rows: np.ndarray) -> Parts:
         signals, history = self.signals_of(rows), self.schema.history_rows
@@ -150,23 +149,46 @@ class ScoreFitter:
             "trust": self.trust,
             "needed": (ENOUGH * usual * lengths).floor().clamp(min=1) - 0.5,
             "floors": torch.full((2, len(self.trust), len(lengths)), 1e-12),
-            "whitening": (axes / variances.sqrt()).T.float(),
+            "whitening": ((axes / variances.sqrt()) @ axes.T).float() * self.trust**JUMPINESS,
         }
         forecast = forecaster(stored)
         first = Statistics(state, history, lags)(stored, forecast)
-        sizes = _known(first.features[:, STEP : DEVIATION + 1].exp(), first.valid).nanmean(0).nan_to_num()
+        sizes = known(first.features[:, STEP : DEVIATION + 1].exp(), first.valid).nanmean(0).nan_to_num()
         state["floors"] = 0.3 * sizes + torch.where(self.is_flag, FLAG_FLOOR, LEAST_STEP)
         statistics = Statistics(state, history, lags)
         summary = statistics(stored, forecast)
-        medians = _known(summary.features, summary.valid).nanmedian(0).values.nan_to_num()
+        medians = known(summary.features, summary.valid).nanmedian(0).values.nan_to_num()
         weights = torch.ones_like(medians)
-        weights[HIGHEST:], weights[ERROR:STEP], weights[STEP:, :, 0] = 0.5, 0, 0
-        weights[LEVEL] *= (self.trust / FULL_TRUST).clamp(max=1)
+        weights[HIGHEST:], weights[STEP:, :, 0] = 0.5, 0
+        weights[LEVEL] *= self._level_weights()
         weights[DEVIATION] *= self.trust.sqrt()
+        weights[STEP:] *= self.trust.sqrt()  # a channel whose level wanders is unsteady in other ways too
         weights[ERROR, :, :1] = torch.where(self.is_flag, 1, forecaster.noise)
-        references = ((summary.features - medians) * summary.valid * weights).permute(3, 0, 1, 2)
-        neighbours = Neighbours({"medians": medians, "weights": weights, "references": references})
-        return Parts(forecaster, statistics, neighbours)
+        compared = torch.tensor([OF_ROWS, *[OF_WINDOWS] * (len(lengths) - 1)])
+        state = {
+            "medians": medians,
+            "compared": compared,
+            "weights": choose(weights[None], compared),
+            "references": choose((summary.features - medians) * summary.valid * weights, compared),
+            "whitening": self._level_whitening(signals),
+        }
+        return Parts(forecaster, statistics, Neighbours(state))
+
+    def _level_whitening(self, signals: Signals) -> Tensor:
+        """The fewer independent windows of a length there are, the less their correlations are believed."""
+        lengths = window_sizes(self.schema.history_rows)
+        pool = pooling(lengths, self.schema.history_rows + 1)
+        levels = (signals.adjusted @ pool) / (signals.present @ pool).clamp(min=1) + signals.level
+        levels = (levels * self.trust).asinh().permute(2, 1, 0).double()
+        levels = levels - levels.mean(2, keepdim=True)
+        deviations = levels.square().mean(2, keepdim=True).sqrt()
+        levels = levels / (deviations + 1e-9)
+        belief = (0.98 - 2 * torch.tensor(lengths) / len(self.rows)).clamp(min=0)[:, None, None]
+        correlations = levels @ levels.mT / levels.shape[2] * belief
+        correlations.diagonal(dim1=1, dim2=2).fill_(1)
+        variances, axes = torch.linalg.eigh(correlations)
+        spreads = (deviations + torch.where(self.is_flag, FLAG_FLOOR, LEAST_SPREAD)) / self.trust
+        return (axes / variances.sqrt()[:, None] / spreads).float()
 
     def _fit_forecaster(self, signals: Signals, lags: int) -> tuple[Forecaster, Tensor]:
         """Ridge regression for each channel, and its errors in deviations, [rows, channels]."""
@@ -199,32 +221,7 @@ class ScoreFitter:
         }
         return Forecaster({name: value.float() for name, value in state.items()}), (errors / noise).T
 
-    def _fit_scorer(self, measures: Measures) -> Scorer:
-        sizes = _known(measures.centred.abs(), measures.valid)
-        # For a normal variable both terms are its deviation. The second serves long tails.
-        tails = torch.stack([part.nanquantile(0.99, 0) for part in sizes.unbind(1)]) / 2.6
-        spreads = torch.maximum(sizes.square().nanmean(0).sqrt(), tails).nan_to_num(1.0)
-        spreads += torch.where(self.is_flag, FLAG_FLOOR, LEAST_SPREAD)
-        spreads[LEVEL] /= self.trust
-        spreads[ERROR, :, 1:] /= self.trust.sqrt()
-        spreads[REPEATS] += LEAST_REPEATS
-        lasting = torch.tensor(LASTING)[:, None] * torch.tensor(LENGTHS)
-        lasting[-1, 0] = 0  # a single repeat is common enough
-        sudden = torch.tensor(SUDDEN)[:, None] * torch.tensor([1, 0, 0, 0])
-        shares = torch.stack([weights.flatten() / weights.sum() for weights in (lasting, sudden)], 1)
-        state = {"spreads": spreads, "shares": shares}
-        views = Scorer(state).views(*measures[:3])
-        known = _known(views, measures.valid.amax(2))
-        typical = known.nanmedian(0).values.nan_to_num()
-        upper = (2 * (known - typical).clamp(min=0).square().nanmean(0)).sqrt()
-        widths = (upper + 0.1 * known.square().nanmean(0).sqrt() + 0.003).nan_to_num(1.0)
-        widths[2:] = 1  # the views of single channels are in spreads already
-        state |= {"typical": typical, "widths": widths}
-        lasting, sudden = (Scorer(state).evidence(views).flatten(1) @ shares).unbind(1)
-        margin = 1 + LASTING_MARGIN / self.windows_seen**0.5
-        limits = [margin * lasting.quantile(LASTING_QUANTILE), sudden.quantile(SUDDEN_QUANTILE)]
-        return Scorer(state | {"shares": shares / torch.stack(limits).clamp(min=0.2)})
 
-
-def _known(values: Tensor, valid: Tensor) -> Tensor:
-    return torch.where(valid > 0, values, torch.nan)
+def _join(found: Sequence[tuple[Comparison, Tensor]]) -> tuple[Comparison, Tensor]:
+    comparisons, valid = zip(*found, strict=True)
+    return Comparison(*map(torch.cat, zip(*comparisons, strict=True))), torch.cat(valid)

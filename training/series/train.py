@@ -51,5 +51,5 @@ def _forward_scores(examples: Examples, split: Split) -> tuple[np.ndarray, np.nd
     fitter = ScoreFitter(examples, split.forward_folds, split.fitting)
     parts, scorer, _, earlier = fitter.fit()
     later = np.setdiff1d(fitter.sample, fitter.rows)
-    scores = scorer(scorer.views(*fitter.measure(parts, later)[:3]), fitter.novelties(fitter.rows, later))
+    scores = scorer(fitter.measure(parts, later)[0], fitter.novelties(fitter.rows, later))
     return earlier, scores.to(torch.float64).numpy()

@@ -80,7 +80,7 @@ def test_a_flagged_row_is_explained_and_logged_without_its_history(server):
 def test_samples_continue_the_history_and_can_be_sent_back(server):
     history = ROWS[1::2]
     reply = server.post("/sample", model="fleet", n=5, seed=1, history=history)
-    assert reply == server.post("/sample", model="fleet", n=5, seed=1, history=history[-64:])
+    assert reply == server.post("/sample", model="fleet", n=5, seed=1, history=history[-128:])
     assert (reply["samples"][0]["time"], reply["samples"][0]["machine"]) == ("2025-03-01T06:40:00", "b")
     scored = server.post("/log_prob", model="fleet", inputs=reply["samples"], history=history)
     np.testing.assert_allclose(scored["log_prob"], reply["log_prob"], **CLOSE)

@@ -65,6 +65,23 @@ def test_a_jump_within_the_usual_range_is_flagged_with_the_value_that_was_expect
     assert sum(r["contribution"] for r in reasons) == pytest.approx(-detector.score_samples(rows)[198], 1e-3)
 
 
+def test_an_alarm_ends_soon_after_its_fault_though_the_window_still_holds_it(detector):
+    rows, window = LATER.copy(), detector.model_.schema.history_rows
+    rows.loc[200:230, "current"] += np.random.default_rng(0).normal(0, 5, 31)
+    flagged, scores = detector.predict(rows) < 0, -detector.score_samples(rows)
+    aftermath = slice(230 + window * 5 // 8, 225 + window)  # past the lags and the short window
+    assert flagged[205:230].mean() > 0.9 and flagged[aftermath].mean() < 0.2
+    assert scores[aftermath].min() > np.median(scores[:200])
+
+
+def test_one_sensor_among_many_that_changes_its_rhythm_is_flagged():
+    random, steps = np.random.default_rng(0), np.arange(2000)
+    rows = pd.DataFrame(random.normal(size=(2000, 7))).add_prefix("x").assign(step=steps)
+    rows["wave"] = np.sin(steps / np.where(steps < 1850, 5, 2.5)) + 0.2 * random.normal(size=2000)
+    flagged = FlowDetector(time="step", **TINY).fit(rows[:1500]).predict(rows)[1500:] < 0
+    assert flagged[:350].mean() < 0.03 and flagged[350:].mean() > 0.8
+
+
 def test_a_short_history_and_pauses_raise_no_more_alarms(detector):
     rows = sensors(3000, seed=8).assign(machine="a")
     pieces = rows[np.arange(3000) % 150 < np.arange(3000) // 150 + 5]
