@@ -1,6 +1,7 @@
 """A trained model, ready to answer: the one object behind the Python API, the CLI and the service."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from torch import nn
 
 from flowgauge.models import store
 from flowgauge.models.calibration import Calibration, Verdicts
+from flowgauge.models.defects.maps import DefectMap, Finding
 from flowgauge.models.engines import onnx_runtime, torchscript
 from flowgauge.models.engines.choice import Engine, fastest_engine, torch_engine
 from flowgauge.models.engines.devices import choose_device, usable_cores, use_exact_convolutions
@@ -18,7 +20,7 @@ from flowgauge.models.errors import InputError, ModelError, one_line
 from flowgauge.models.kinds import load_schema
 from flowgauge.models.manifest import Manifest, holds_training_rows
 from flowgauge.models.permissions import ANYBODY, Readers
-from flowgauge.models.schema import LazyRows, Reasons, above
+from flowgauge.models.schema import NO_MAPS, LazyRows, Reasons, above
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,7 +71,9 @@ class Model:
         self.can_sample = manifest["density"]["noise_width"] > 0
         # Among a costly row's many values, another engine's rounding tips too many to pass its check.
         samples_fast = self.can_sample and not self.schema.is_costly
-        self.fast_methods = ("evaluate", "sample") if samples_fast else ("evaluate",)
+        self.fast_methods: tuple[str, ...] = ("evaluate", "sample") if samples_fast else ("evaluate",)
+        if self.schema.is_tiled:
+            self.fast_methods = ("patches",)
         self._graphs = dict(graphs or {})
         self._threads = threads or usable_cores()
         self._engines: dict[str, Engine] = {}
@@ -104,7 +108,7 @@ class Model:
             reason = one_line(error)
             raise ModelError(f"torch cannot load {store.version_path(folder, version)}: {reason}") from None
         torch.set_num_threads(min(torch.get_num_threads(), threads or usable_cores()))
-        graphs = {method: files.get(graph_file(method)) for method in ("evaluate", "sample")}
+        graphs = {method: files.get(graph_file(method)) for method in ("evaluate", "sample", "patches")}
         readers = Readers.of(store.version_path(folder, version))
         return cls(module, manifest, graphs, device, threads, folder.resolve().name, version, readers)
 
@@ -128,6 +132,8 @@ class Model:
     def example(self, method: str) -> np.ndarray:
         """Made-up input for a method."""
         count = min(EXAMPLE_ROWS, self.schema.chunk_rows)
+        if method == "patches":
+            return self.schema.example_tiles(2)
         if method != "sample":
             return self.schema.example(count)
         noise = self._normal(count, 0, 1.0)
@@ -142,6 +148,10 @@ class Model:
         if method in EVALUATED:
             whole = self.graph("evaluate")
             return whole and onnx_runtime.only_output(whole, EVALUATED.index(method))
+        if method == "patches" and method not in self._graphs:
+            # Not in the example's shape, so that the engine's check shows whether it takes any other.
+            tiles = self.schema.example_tiles(2, (3, 6))
+            self._graphs[method] = onnx_runtime.convert(self.module, method, tiles, free_axes=3)
         if method not in self._graphs:
             self._graphs[method] = onnx_runtime.convert(self.module, method, self.example(method)[:3])
         return self._graphs[method]
@@ -157,7 +167,8 @@ class Model:
         chunk_rows = self.schema.chunk_rows
         if method in ("evaluate", "score") and holds_training_rows(self.manifest):
             chunk_rows = min(chunk_rows, SEARCH_ROWS)
-        if method not in (*self.fast_methods, *EVALUATED):
+        is_tiled_on_gpu = self.schema.is_tiled and self.device.type == "cuda"  # a CUDA graph has one shape
+        if is_tiled_on_gpu or method not in (*self.fast_methods, *EVALUATED):
             return torch_engine(self.module, method, self.device, chunk_rows)
         # Beside a GPU, the CPU is worth trying only for light rows, and not worth a conversion.
         tries_cpu = self._may_use_cpu and not self.schema.is_costly and any(self._graphs.values())
@@ -181,6 +192,8 @@ class Model:
         return log_prob, score
 
     def _run(self, method: str, rows: np.ndarray) -> list[np.ndarray]:
+        if self.schema.is_tiled:
+            return list(self.inspect(rows)[0][:2])
         run = self.engine(method).run
         if type(rows) is np.ndarray or not isinstance(rows, LazyRows):
             return run(rows)
@@ -202,6 +215,30 @@ class Model:
         log_prob, score = self.evaluate(rows)
         p_value = self.calibration.p_values(score, rows)
         return Verdicts(log_prob, score, p_value, self.calibration.is_ood(p_value, rate))
+
+    def inspect(self, rows: np.ndarray, rate: float | None = None) -> tuple[Verdicts, list[Finding]]:
+        """For a model of defects, the four outputs and what it saw in each image."""
+        self.check_maps()
+        engine = self.engine("patches")
+        threads = self._threads if engine.name == "onnxruntime" else 1  # torch has threads of its own
+        log_prob, score, findings = self.schema.inspect(engine.run, rows, threads)
+        p_value = self.calibration.p_values(score)
+        return Verdicts(log_prob, score, p_value, self.calibration.is_ood(p_value, rate)), findings
+
+    def check_maps(self) -> None:
+        if not self.schema.is_tiled:
+            raise InputError(NO_MAPS)
+
+    def maps(self, findings: Sequence[Finding], rate: float | None = None) -> list[DefectMap]:
+        """With boxes around what is flagged at `rate`, or at the model's own."""
+        threshold = self.calibration.threshold(rate or self.calibration.false_alarm_rate)
+        return [DefectMap.of(finding, threshold) for finding in findings]
+
+    def judge_with_maps(
+        self, rows: np.ndarray, rate: float | None = None
+    ) -> tuple[Verdicts, list[DefectMap]]:
+        verdicts, findings = self.inspect(rows, rate)
+        return verdicts, self.maps(findings, rate)
 
     def noise(
         self,

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
+    from flowgauge.models.defects.maps import Finding
     from flowgauge.models.manifest import Manifest
     from flowgauge.models.table.column import Column
 
@@ -22,6 +23,7 @@ Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 Reasons = list[dict[str, Any]]
 
 NO_HISTORY = "this model judges each {unit} on its own, so it takes no history"
+NO_MAPS = "only a model that was trained with --kind defects has maps"
 
 
 class LazyRows(ABC):
@@ -57,6 +59,8 @@ class Schema(ABC):
     media_types: ClassVar[tuple[str, ...]]  # the request bodies that it takes besides JSON
     requires: ClassVar[tuple[str, ...]] = ()  # the packages that serving needs besides flowgauge's own
     is_costly: ClassVar[bool] = False  # a row takes milliseconds, so it gets a thread, and the GPU if any
+    # A row is an image of any size. Engines then run the module's `patches` on its tiles; see `inspect`.
+    is_tiled: ClassVar[bool] = False
 
     width: int  # the numbers in a row
     chunk_rows: int  # how many rows an engine should take at once
@@ -137,6 +141,16 @@ class Schema(ABC):
     def explain(self, evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
         """For each row, the `top` reasons why it is unusual."""
         raise InputError("only models of tables can explain a row")
+
+    def example_tiles(self, count: int, patches: tuple[int, int] = (4, 5)) -> np.ndarray:
+        """Made-up tiles, this many patches high and wide."""
+        raise InputError(NO_MAPS)
+
+    def inspect(
+        self, run: Callable[[np.ndarray], list[np.ndarray]], rows: np.ndarray, threads: int
+    ) -> "tuple[np.ndarray, np.ndarray, list[Finding]]":
+        """Each image's `log_prob`, its `score` and where it is unusual, from what `run` gives for tiles."""
+        raise InputError(NO_MAPS)
 
     def quote(self, reasons: Reasons, sent: Any) -> None:
         """Put the caller's own words into a row's reasons, from the row as `as_sent` gives it."""

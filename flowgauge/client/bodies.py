@@ -6,7 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,13 +19,20 @@ from flowgauge.models.table.cells import spell, to_arrow
 from flowgauge.models.table.containers import are_positions, are_records, as_table, columns_of
 from flowgauge.models.table.names import find_names
 
+if TYPE_CHECKING:
+    from flowgauge.models.image.sources import Images
+
 BATCH_ROWS, BATCH_CELLS = 20_000, 1_000_000
 
 
 class Body(NamedTuple):
-    content: bytes
+    content: bytes | list[str]  # the body itself, or files in base64 to send as JSON
     media_type: str
     history_rows: int = 0  # how many of its first rows get no outputs
+
+    @property
+    def size(self) -> int:
+        return len(self.content) if isinstance(self.content, bytes) else sum(map(len, self.content))
 
 
 class Part(ABC):
@@ -74,6 +81,24 @@ class Pixels(Part):
         return Body(content.getvalue(), NPY)
 
 
+class Files(Part):
+    """Images at their own size, which a model of defects needs."""
+
+    batch_rows = 8
+
+    def __init__(self, images: "Images", white: float) -> None:
+        self.images, self.white = images, white
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def body(self, start: int, stop: int) -> Body:
+        return Body([self.images.as_base64(at, self.white) for at in range(start, stop)], "application/json")
+
+    def renumbered(self, message: str, start: int) -> str:
+        return re.sub(r"^image (\d+) \(inputs\[\d+\]\)", lambda at: f"image {start + int(at[1])}", message)
+
+
 def as_parts(rows: Any, description: dict[str, Any]) -> Iterator[Part]:
     """`description` is the model's entry in `/models`."""
     if description["names"]:
@@ -83,7 +108,8 @@ def as_parts(rows: Any, description: dict[str, Any]) -> Iterator[Part]:
         from flowgauge.models.image.sources import open_images
 
         schema: Any = load_schema(description["schema"])
-        yield from map(Pixels, open_images(rows).batches(schema))
+        images = open_images(rows)
+        yield from [Files(images, schema.white)] if schema.is_tiled else map(Pixels, schema.batches(images))
 
 
 def as_frame(rows: Any, description: dict[str, Any]) -> pd.DataFrame:

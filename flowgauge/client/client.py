@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from flowgauge.client.bodies import Body, Part, as_frame, as_parts
 from flowgauge.client.history import History
+from flowgauge.models.defects.maps import DefectMap, as_columns
 from flowgauge.models.errors import FlowgaugeError, InputError, one_line
 from flowgauge.models.schema import ARROW
 
@@ -43,7 +44,7 @@ class Client:
         self._description: dict[str, Any] | None = None
         self._history = History()
 
-    def log_prob(self, rows: Any, false_alarm_rate: float | None = None) -> pd.DataFrame:
+    def log_prob(self, rows: Any, false_alarm_rate: float | None = None, maps: bool = False) -> pd.DataFrame:
         """Judge rows, given in any form that `FlowDetector` takes.
 
         For a time series, the rows of earlier calls are the history of these.
@@ -51,11 +52,12 @@ class Client:
         Args:
             rows: A DataFrame, an array, a list of rows or images, or the path of a file.
             false_alarm_rate: In place of the model's own.
+            maps: For a model of defects, add each image's `heat_map` and `boxes`, in its own pixels.
 
         Returns:
             Each row's `log_prob`, `score`, `p_value` and `is_ood`, with a DataFrame's own index.
         """
-        options = {"model": self._model, "false_alarm_rate": false_alarm_rate}
+        options = {"model": self._model, "false_alarm_rate": false_alarm_rate, "maps": maps or None}
         options = {name: value for name, value in options.items() if value is not None}
         description = self._description = self._description or self._describe()
         try:
@@ -103,7 +105,7 @@ class Client:
             size = min(size, len(part) - start)
             body = part.body(start, start + size)
             try:
-                if size > 1 and len(body.content) > BODY_BYTES:
+                if size > 1 and body.size > BODY_BYTES:
                     raise TooLargeError
                 results.append(self._post(body, options))
                 start += size
@@ -114,6 +116,8 @@ class Client:
         return _joined(results)
 
     def _post(self, body: Body, options: dict[str, Any]) -> pd.DataFrame:
+        if isinstance(body.content, list):
+            return self._post_files(body.content, options)
         headers = {"Content-Type": body.media_type, "Accept": ARROW}
         if body.history_rows:
             options = options | {"history_rows": body.history_rows}
@@ -121,6 +125,13 @@ class Client:
         if self._description and unquote(reply.headers["x-flowgauge-model"]) != self._description["model"]:
             self._description = None  # another version may need a longer history
         return pa.ipc.open_stream(reply.content).read_all().select(list(OUTPUTS)).to_pandas()
+
+    def _post_files(self, files: list[str], options: dict[str, Any]) -> pd.DataFrame:
+        reply = self._request("POST", "/log_prob", json={"inputs": files, **options}).json()
+        results = pd.DataFrame({name: reply[name] for name in OUTPUTS})
+        if "maps" in reply:
+            return results.assign(**as_columns(list(map(DefectMap.from_json, reply["maps"]))))
+        return results
 
     def _request(self, method: str, path: str, **arguments: Any) -> httpx.Response:
         """Asking twice does no harm, so an overload or a lost connection is waited out."""

@@ -28,11 +28,15 @@ def score(
     events: Annotated[
         Path | None, Option(metavar="FILE", help="For a time series: also list the runs of flagged rows.")
     ] = None,
+    maps: Annotated[
+        Path | None, Option(metavar="DIR", help="For defects: write each image's heat map and overlay.")
+    ] = None,
     ray: Annotated[bool, Option("--ray", help="Score a folder of Parquet files on Ray.")] = False,
     device: Device = "auto",
 ) -> None:
     """Write log_prob, score, p_value and is_ood for each row, in input order."""
     from flowgauge.models.model import Model
+    from flowgauge.training.defects.map_files import MapFiles
     from flowgauge.training.files import write_csv
     from flowgauge.training.offline.bulk import score_with_ray
     from flowgauge.training.offline.score import score_file
@@ -43,6 +47,8 @@ def score(
             raise InputError("--ray scores on CPU cores; leave out --device")
         if history or events:
             raise InputError("--ray scores files apart from one another; leave out --history and --events")
+        if maps:
+            raise InputError("--ray scores tables, which have no maps; leave out --maps")
         score_with_ray(folder, data, out, false_alarm_rate, explain, keep or ())
         return
     spare("--out", out, data, history)
@@ -51,7 +57,8 @@ def score(
         raise InputError("--events and --out must name different files")
     model = Model.load(folder, device=device)
     found = None if events is None else pipeline(model.schema.kind).events(model)
-    write_csv(out, score_file(model, data, false_alarm_rate, explain, history, found, keep or ()))
+    judge = None if maps is None else MapFiles(model, data, maps).judge
+    write_csv(out, score_file(model, data, false_alarm_rate, explain, history, found, keep or (), judge))
     if events is not None and found is not None:
         write_csv(events, [found.to_frame()])
 
@@ -89,6 +96,10 @@ def evaluate(
     train: Annotated[
         Path | None, Option(metavar="FILE", help="The training rows, to compare with kNN.")
     ] = None,
+    masks: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="For defects: the anomalies' masks, to measure the heat maps."),
+    ] = None,
     history: History = None,
     as_json: Json = False,
     device: Device = "auto",
@@ -102,7 +113,7 @@ def evaluate(
     if report is not None and report.suffix.lower() not in (".html", ".htm"):  # so never the data itself
         raise InputError(f"--report writes a web page, so {report} must end in .html")
     model = Model.load(folder, device=device)
-    evaluation = evaluate_file(model, data, label, train, history)
+    evaluation = evaluate_file(model, data, label, train, history, masks)
     if report is not None:
         write_evaluation_report(report, evaluation, model, data)
     print(json.dumps(evaluation.figures) if as_json else display.evaluation_text(evaluation.figures))

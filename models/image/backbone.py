@@ -17,18 +17,13 @@ DEFAULT_SIDE = 112  # half the usual side, for a quarter of the arithmetic
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 
 
-class Backbone(nn.Module):
-    """Takes uint8 [n, height, width, 3], stretches it to `side` pixels square, and gives a few vectors each.
+class Pretrained(nn.Module):
+    """A frozen network, and how its image processor prepares pixels. With `is_bgr`, blue comes first."""
 
-    The last layer tells what an image shows, and the middle one how it looks, which the last overlooks.
-    """
-
-    def __init__(self, network: nn.Module, side: int, mean: Any, deviation: Any) -> None:
+    def __init__(self, network: Any, mean: Any, deviation: Any, is_bgr: bool) -> None:
         super().__init__()
         self.network = network.requires_grad_(False)
-        self.side = side
-        names = [name.rpartition(".")[2] for name, _ in network.named_parameters()]
-        self.has_class_token = "cls_token" in names or "class_embedding" in names
+        self.is_bgr = is_bgr
         self.mean = nn.Buffer(255 * torch.tensor(mean).reshape(-1, 1, 1).float())
         self.deviation = nn.Buffer(255 * torch.tensor(deviation).reshape(-1, 1, 1).float())
 
@@ -41,9 +36,26 @@ class Backbone(nn.Module):
             vars(part).pop("_output_capturing_hooks_installed", None)
         return super().__getstate__() | {"_modules": {"network": network}}
 
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+    def planes(self, images: Tensor) -> Tensor:
+        """uint8 [n, height, width, 3] as the network takes it."""
         planes = (images.permute(0, 3, 1, 2).float() - self.mean) / self.deviation
-        planes = nn.functional.interpolate(planes, [self.side, self.side], mode="bilinear")
+        return planes.flip(1) if self.is_bgr else planes
+
+
+class Backbone(Pretrained):
+    """Takes uint8 [n, height, width, 3], stretches it to `side` pixels square, and gives a few vectors each.
+
+    The last layer tells what an image shows, and the middle one how it looks, which the last overlooks.
+    """
+
+    def __init__(self, network: nn.Module, mean: Any, deviation: Any, is_bgr: bool, side: int) -> None:
+        super().__init__(network, mean, deviation, is_bgr)
+        self.side = side
+        names = [name.rpartition(".")[2] for name, _ in network.named_parameters()]
+        self.has_class_token = "cls_token" in names or "class_embedding" in names
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        planes = nn.functional.interpolate(self.planes(images), [self.side, self.side], mode="bilinear")
         output = self.network(pixel_values=planes, output_hidden_states=True)
         middle, last = output["hidden_states"][len(output["hidden_states"]) // 2], output.get("pooler_output")
         parts = [
@@ -73,8 +85,8 @@ class Embedder(nn.Module):
         return ((vectors - self.centre) @ self.projection).double()
 
 
-def load_backbone(name: str, side: int | None = None) -> Backbone:
-    """A vision model of transformers, by its Hugging Face name or from a folder. No code of its own runs."""
+def load_network(name: str) -> tuple[Any, np.ndarray, np.ndarray, bool]:
+    """The arguments of `Pretrained`, by a Hugging Face name or from a folder. No code of its own runs."""
     transformers = require("transformers")
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # or it warns that a classifier's weights go unused
@@ -82,7 +94,8 @@ def load_backbone(name: str, side: int | None = None) -> Backbone:
         network, report = transformers.AutoModel.from_pretrained(
             name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
-        mean, deviation = _scaling(_processor_settings(name))
+        settings = _processor_settings(name)
+        mean, deviation = _scaling(settings)
     except Exception as error:  # the hub, the file formats and each model have their own types
         source = "the folder" if Path(name).is_dir() else "Hugging Face, and is not a folder"
         raise InputError(f"the backbone {name!r} cannot be loaded from {source}: {one_line(error)}") from None
@@ -94,11 +107,15 @@ def load_backbone(name: str, side: int | None = None) -> Backbone:
         network.pooler = None  # a classifier's checkpoint has none, and it would be left random
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise InputError(f"the backbone {name!r} has no weights for {missing[0]}")
+    return network, mean, deviation, bool(settings.get("do_flip_channel_order", _is_mobile_vit(settings)))
 
+
+def load_backbone(name: str, side: int | None = None) -> Backbone:
+    network, mean, deviation, is_bgr = load_network(name)
     # Some networks take only the size that they were trained on.
     problem = ""
     for choice in [side] if side else [DEFAULT_SIDE, getattr(network.config, "image_size", DEFAULT_SIDE)]:
-        backbone = Backbone(network, choice, mean, deviation).eval()
+        backbone = Backbone(network, mean, deviation, is_bgr, choice).eval()
         try:
             backbone(torch.zeros(1, 8, 8, 3, dtype=torch.uint8))
         except Exception as error:
@@ -120,6 +137,11 @@ def _processor_settings(name: str) -> dict[str, Any]:
     return read("processor_config.json").get("image_processor") or read("preprocessor_config.json")
 
 
+def _is_mobile_vit(settings: dict[str, Any]) -> bool:
+    kind = settings.get("image_processor_type") or settings.get("feature_extractor_type") or ""
+    return kind.startswith("MobileViT")
+
+
 def _scaling(settings: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     """The mean and deviation, for pixels from 0 to 1, that do in one step what these settings ask for.
 
@@ -129,8 +151,7 @@ def _scaling(settings: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
         np.array(usual if settings.get(key) is None else settings[key]) for key, usual in IMAGENET.items()
     )
     second_deviation = deviation if settings.get("include_top") else 1.0  # EfficientNet divides twice
-    kind = settings.get("image_processor_type") or settings.get("feature_extractor_type") or ""
-    if not settings.get("do_normalize", True) or kind.startswith("MobileViT"):  # which has no such step
+    if not settings.get("do_normalize", True) or _is_mobile_vit(settings):  # which has no such step
         mean, deviation = np.zeros(3), np.ones(3)
     white = 255.0
     if settings.get("do_rescale", True):

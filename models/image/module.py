@@ -84,6 +84,7 @@ def rebuild(manifest: Manifest, weights: dict[str, Tensor]) -> ImageModule:
     manifest, weights = upgrade_manifest(manifest), upgrade_weights(weights)
     schema, density = ImageSchema.from_manifest(manifest["schema"]), manifest["density"]
     backbone = load_backbone(manifest["backbone"]["name"], manifest["backbone"]["side"])
+    backbone.is_bgr = manifest["backbone"].get("is_bgr", False)  # as it was when the weights were fitted
     embedder = Embedder(backbone, weights["embedder.centre"], weights["embedder.projection"])
     detector = rebuild_detector(manifest, weights)
     module = ImageModule(schema.size, embedder, detector)

@@ -3,7 +3,7 @@
 import base64
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -14,13 +14,14 @@ from flowgauge.models.errors import InputError
 from flowgauge.models.image import pixels
 from flowgauge.models.image.pixels import check_stack, naming
 from flowgauge.models.image.resizing import conform
-from flowgauge.models.image.sources import open_images
+from flowgauge.models.image.sources import Images, open_images
 from flowgauge.models.manifest import Manifest
 from flowgauge.models.schema import NPY, Schema
 
 # A few bytes can stand for a large image, and a tiny one grows to the model's size.
 MAX_BYTES_AT_ONCE = 2**28
 MAX_PIXELS_AT_ONCE = 1_000_000_000
+BATCH_IMAGES = 256
 
 _DATA_URI = re.compile(r"data:[^,]{0,100};base64,", re.IGNORECASE)
 
@@ -72,6 +73,9 @@ class ImageSchema(Schema):
         """One image from `pixels`, at the model's size."""
         return conform(torch.from_numpy(image)[None], list(self.size))[0].numpy()
 
+    def batches(self, images: Images) -> Iterator[np.ndarray]:
+        return map(np.array, images.batches(self.fit_in, self.white, BATCH_IMAGES))
+
     def parse(self, content: bytes, max_rows: int) -> list[Any]:
         return [content]
 
@@ -79,15 +83,9 @@ class ImageSchema(Schema):
         """Images from files, as bytes or as base64 text. With `latent`, the inputs are lists of numbers."""
         if latent:
             return self._latent(inputs)
-        rows, total = self._room_for(len(inputs)), 0
-        for index, file in enumerate(inputs):
-            at, is_bytes = rows_before + index, isinstance(file, bytes)
-            with naming(f"image {at + 1}" + (" in the body" if is_bytes else f" (inputs[{at}])")):
-                image = pixels.decode(file if is_bytes else _from_base64(file))
-                total += image.shape[0] * image.shape[1]
-                if total > MAX_PIXELS_AT_ONCE:
-                    raise InputError(f"it takes the request past the limit of {MAX_PIXELS_AT_ONCE:,} pixels")
-                rows[index] = self.fit_in(image)
+        rows = self._room_for(len(inputs))
+        for index, image in enumerate(decode_files(inputs, rows_before)):
+            rows[index] = self.fit_in(image)
         return rows
 
     def from_array(self, array: np.ndarray, latent: bool = False) -> np.ndarray:
@@ -101,7 +99,7 @@ class ImageSchema(Schema):
         return rows
 
     def from_python(self, data: Any, latent: bool = False) -> np.ndarray:
-        return self._latent(data) if latent else np.concatenate([*open_images(data).batches(self)])
+        return self._latent(data) if latent else np.concatenate([*self.batches(open_images(data))])
 
     def _room_for(self, count: int) -> np.ndarray:
         if count > (most := MAX_BYTES_AT_ONCE // (3 * math.prod(self.size))):
@@ -144,6 +142,19 @@ class ImageSchema(Schema):
 
 
 SCHEMA = ImageSchema
+
+
+def decode_files(inputs: list[Any], rows_before: int) -> Iterator[np.ndarray]:
+    """A request's files, as bytes or as base64 text, one at a time."""
+    total = 0
+    for at, file in enumerate(inputs, rows_before):
+        is_bytes = isinstance(file, bytes)
+        with naming(f"image {at + 1}" + (" in the body" if is_bytes else f" (inputs[{at}])")):
+            image = pixels.decode(file if is_bytes else _from_base64(file))
+            total += image.shape[0] * image.shape[1]
+            if total > MAX_PIXELS_AT_ONCE:
+                raise InputError(f"it takes the request past the limit of {MAX_PIXELS_AT_ONCE:,} pixels")
+        yield image
 
 
 def _from_base64(text: object) -> bytes:

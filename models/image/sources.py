@@ -1,12 +1,14 @@
 """Users' images, from a folder, a file or memory, read a batch at a time."""
 
+import base64
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +17,9 @@ from flowgauge.models.errors import InputError
 from flowgauge.models.image import pixels
 from flowgauge.models.image.pixels import check_stack, naming
 
-if TYPE_CHECKING:
-    from flowgauge.models.image.schema import ImageSchema
-
 FORMATS = (*pixels.WEB_FORMATS, "BMP", "TIFF", "WEBP")
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
-BATCH_IMAGES = 256
+WEB_SIGNATURES = (b"\x89PNG", b"\xff\xd8")  # how PNG and JPEG files start
 MAX_READERS = 8  # each holds a whole photograph
 
 logger = logging.getLogger("flowgauge")
@@ -48,13 +47,24 @@ class Images:
                 pixels.from_pillow(item) if _is_pillow(item) else pixels.from_array(np.asarray(item), white)
             )
 
-    def batches(self, schema: "ImageSchema") -> Iterator[np.ndarray]:
+    def as_base64(self, index: int, white: float) -> str:
+        """As the service takes it: a PNG or JPEG file as it is, and anything else as a PNG."""
+        file = self.items[index]
+        if isinstance(file, str | os.PathLike):
+            with suppress(OSError):  # `read` names the cause
+                file = Path(file).read_bytes()
+        if not (isinstance(file, bytes) and file.startswith(WEB_SIGNATURES)):
+            file = pixels.to_png(self.read(index, white))
+        return base64.b64encode(file).decode()
+
+    def batches(
+        self, fit_in: Callable[[np.ndarray], np.ndarray], white: float, size: int
+    ) -> Iterator[list[np.ndarray]]:
+        """`size` images at a time, each shrunk by `fit_in` as soon as it is read."""
         with ThreadPoolExecutor(min(MAX_READERS, usable_cores())) as pool:
-            for start in range(0, len(self), BATCH_IMAGES):
-                indices = range(start, min(start + BATCH_IMAGES, len(self)))
-                yield np.array(
-                    list(pool.map(lambda index: schema.fit_in(self.read(index, schema.white)), indices))
-                )
+            for start in range(0, len(self), size):
+                indices = range(start, min(start + size, len(self)))
+                yield list(pool.map(lambda index: fit_in(self.read(index, white)), indices))
 
 
 def holds_images(data: Any) -> bool:

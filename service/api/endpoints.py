@@ -42,7 +42,13 @@ class Endpoints:
         kind = reply_type(call, kind)
         if kind == NPY and (request.row_errors or submission.ids is not None):
             raise HttpError(406, "a .npy reply cannot hold ids or errors; ask for JSON or Arrow with Accept")
-        fields = joined(await judge(call, submission, request.false_alarm_rate), submission)
+        if request.maps:
+            submission.runner.model.check_maps()
+            if kind != JSON:
+                raise HttpError(406, "maps come as JSON only; ask for it with Accept")
+        fields = joined(
+            await judge(call, submission, request.false_alarm_rate, maps=request.maps), submission
+        )
         if kind != JSON:
             return _binary_reply(_typed(fields) if kind == ARROW else fields, kind, submission.runner)
         fields["model"] = submission.runner.label

@@ -1,7 +1,7 @@
 """The verdicts on one request's rows, with their reasons or their lines in the flagged-row log."""
 
 import asyncio
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,13 +11,16 @@ from flowgauge.service.api.reading import Submission
 from flowgauge.service.api.row_errors import with_gaps, without
 from flowgauge.service.http.calls import Call
 
+if TYPE_CHECKING:
+    from flowgauge.models.model import Model
+
 _NO_VERDICTS = Verdicts(np.empty(0), np.empty(0), np.empty(0), np.empty(0, bool))
 
 
 async def judge(
-    call: Call, submission: Submission, rate: float | None, monitor: bool = True
+    call: Call, submission: Submission, rate: float | None, monitor: bool = True, maps: bool = False
 ) -> dict[str, Any]:
-    """The four outputs by name, at `rate` or the model's own."""
+    """The four outputs by name, at `rate` or the model's own, and the `maps` if they are asked for."""
     runner, sent, rows, history, ids, errors = submission
     calibration, monitor = runner.model.calibration, monitor and call.is_monitored
     if rate is not None:
@@ -27,21 +30,27 @@ async def judge(
     shadow = runner.shadow if monitor else None
     excerpt = shadow and shadow.choose(sent, history)
     outputs = await runner.run("log_prob", call, rows, len(rows), monitor) if len(rows) else _NO_VERDICTS
-    fields = dict(zip(Verdicts._fields, outputs, strict=True))
+    fields = dict(zip(Verdicts._fields, outputs, strict=False))  # a model of defects adds its findings
     if shadow and excerpt:
         shadow.add(excerpt, fields["is_ood"])
     if errors and monitor:
         runner.metrics.count_refused(len(errors))
     if log and np.any(fields["is_ood"]):
         ids = without(ids, errors) if ids and errors else ids
-        entry = runner.model, call.request_id.decode(), sent, Verdicts(*outputs), ids
+        entry = runner.model, call.request_id.decode(), sent, Verdicts(**fields), ids
         if call.is_bulk or runner.schema.is_costly:
             await asyncio.to_thread(log.write, *entry)
         else:
             log.write(*entry)
     if rate is not None:
         fields["is_ood"] = calibration.is_ood(np.asarray(fields["p_value"]), rate)
+    if maps:
+        fields["maps"] = await asyncio.to_thread(_drawn, runner.model, outputs[-1], rate)
     return fields
+
+
+def _drawn(model: "Model", findings: Any, rate: float | None) -> list[dict[str, Any]]:
+    return [found.to_json() for found in model.maps(findings, rate)]
 
 
 async def judge_with_reasons(call: Call, submission: Submission, request: ExplainRequest) -> dict[str, Any]:

@@ -41,6 +41,7 @@ class ScoreRequest(RowsRequest):
     ids: list[Id] | None = Field(None, description="One for each row; the reply and the log repeat them")
     id_column: str | None = Field(None, description="Or, with Arrow or CSV: the column that holds them")
     row_errors: bool = Field(False, description="Answer the good rows, and give each bad one its error")
+    maps: bool = Field(False, description="For a model of defects: add each image's heat map and boxes")
 
 
 class ExplainRequest(ScoreRequest):
@@ -62,6 +63,23 @@ class SampleRequest(Request):
     model: _Model = None
 
 
+class Box(BaseModel):
+    x: int
+    y: int
+    width: int
+    height: int
+    score: float = Field(description="The peak of its region's heat")
+
+
+class Map(BaseModel):
+    height: int
+    width: int
+    heat_map: str = Field(description="A base64 PNG of the image's size; index 128 is the threshold")
+    grid: list[list[float]] = Field(description="Each patch's heat, in the units of `score`")
+    threshold: float = Field(description="The highest heat that is not flagged")
+    boxes: list[Box] = Field(description="In the image's own pixels, the hottest first")
+
+
 class ScoreReply(BaseModel):
     log_prob: list[float | None] = Field(description="Log-likelihood in nats, in the data's own units")
     score: list[float | None] = Field(description="Higher is more unusual")
@@ -70,6 +88,7 @@ class ScoreReply(BaseModel):
     model: str = Field(description="name:version")
     ids: list[Id] | None = Field(None, description="The request's own, if it had any")
     errors: list[str | None] | None = Field(None, description="With row_errors: why a row's outputs are null")
+    maps: list[Map | None] | None = Field(None, description="With maps: where each image is unusual")
 
 
 class ExplainReply(ScoreReply):

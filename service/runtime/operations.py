@@ -29,9 +29,14 @@ class Operations:
         rows, errors = self._gather_rows(jobs)
         if rows is None:
             return (), errors
-        verdicts = self._model.judge(rows)
+        # Findings cost nothing more, so requests with and without maps share their batches.
+        verdicts, findings = (
+            self._model.inspect(rows) if self._schema.is_tiled else (self._model.judge(rows), None)
+        )
         if jobs[0].option:  # monitored
             self._metrics.count_scored(rows, verdicts)
+        if findings is not None:
+            return [*verdicts, findings], errors
         # Lists are quicker to cut and serialise a few rows at a time.
         return verdicts if jobs[0].call.is_bulk else [values.tolist() for values in verdicts], errors
 

@@ -1,6 +1,6 @@
 """Images in the offline jobs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import pandas as pd
 from flowgauge.models.errors import InputError
 from flowgauge.models.image import pixels
 from flowgauge.models.image.schema import ImageSchema
-from flowgauge.models.image.sources import BATCH_IMAGES, SUFFIXES, Images, holds_images, open_images
+from flowgauge.models.image.sources import SUFFIXES, Images, holds_images, open_images
 from flowgauge.models.model import Model
 from flowgauge.training.image.train import train_images
 from flowgauge.training.options import Options
@@ -43,13 +43,7 @@ class ImagePipeline(Pipeline[Images, ImageSchema]):
         return train_images(examples, split, options)
 
     def read_batches(self, schema: ImageSchema, data: Path) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
-        """Each batch as a frame with its images' `file` and top `folder`, if they have any, and as rows."""
-        images = open_images(data)
-        frame = pd.DataFrame(index=range(len(images)))
-        if images.files is not None:
-            frame = frame.assign(file=images.files, folder=[name.split("/")[0] for name in images.files])
-        for start, rows in zip(range(0, len(images), BATCH_IMAGES), images.batches(schema), strict=True):
-            yield frame.iloc[start : start + len(rows)], rows
+        return named_batches(open_images(data), schema.batches)
 
     def write_samples(
         self, schema: ImageSchema, out: Path, batches: Iterator[np.ndarray], count: int
@@ -74,3 +68,14 @@ class ImagePipeline(Pipeline[Images, ImageSchema]):
 
 
 PIPELINE = ImagePipeline()
+
+
+def named_batches(
+    images: Images, batches: Callable[[Images], Iterator[np.ndarray]]
+) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+    """Each batch as a frame with its images' `file` and top `folder`, if they have any, and as rows."""
+    frame, start = pd.DataFrame(index=range(len(images))), 0
+    if images.files is not None:
+        frame = frame.assign(file=images.files, folder=[name.split("/")[0] for name in images.files])
+    for rows in batches(images):
+        yield frame.iloc[start : (start := start + len(rows))], rows

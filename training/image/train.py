@@ -43,7 +43,7 @@ def train_images(images: Images, split: Split, options: Options) -> Model:
     detector, manifest = train_on_embeddings(
         embeddings,
         schema,
-        {"name": name, "side": backbone.side},
+        {"name": name, "side": backbone.side, "is_bgr": backbone.is_bgr},
         split,
         replace(options, arch="auto", layers=None, hidden=None) if with_glow else options,
     )
@@ -63,12 +63,18 @@ def train_images(images: Images, split: Split, options: Options) -> Model:
     return Model(module, manifest, device=str(device))
 
 
-def _read(images: Images, side: int, options: Options) -> tuple[ImageSchema, np.ndarray]:
-    """All images at their usual size, or at the largest that the model has a use for."""
+def survey(images: Images) -> tuple[np.ndarray, float]:
+    """The height and width of some of the images, and the top of the range in their arrays of floats."""
     floats = (item for item in images.items if isinstance(item, np.ndarray) and item.dtype.kind == "f")
     white = 255.0 if any((item > 1.5).any() for item in floats) else 1.0
     probes = np.unique(np.linspace(0, len(images) - 1, IMAGES_TO_JUDGE).astype(int))
-    size = np.median([images.read(index, white).shape[:2] for index in probes], axis=0)
+    return np.array([images.read(index, white).shape[:2] for index in probes]), white
+
+
+def _read(images: Images, side: int, options: Options) -> tuple[ImageSchema, np.ndarray]:
+    """All images at their usual size, or at the largest that the model has a use for."""
+    sizes, white = survey(images)
+    size = np.median(sizes, axis=0)
     if options.arch == "glow":
         shrink = min(1.0, min(side, options.image_size or MAX_GLOW_SIDE) / size.max())
         size = 4 * np.ceil(np.round(size * shrink) / 4).clip(min=1)  # it is halved at each level
@@ -77,7 +83,7 @@ def _read(images: Images, side: int, options: Options) -> tuple[ImageSchema, np.
     schema = ImageSchema((int(size[0]), int(size[1])), white=white)
     rows, done, grey = np.empty((len(images), *schema.size, 3), dtype=np.uint8), 0, True
     with progress_bar("reading", len(images), options.progress) as bar:
-        for batch in images.batches(schema):
+        for batch in schema.batches(images):
             rows[done : done + len(batch)] = batch
             done, grey = done + len(batch), grey and pixels.is_grey(batch)
             bar.update(len(batch))

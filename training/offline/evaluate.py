@@ -10,6 +10,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
 from flowgauge.models.table.names import match_name
+from flowgauge.training.defects.masks import MaskedPixels
 from flowgauge.training.labels import read_labels
 from flowgauge.training.offline.knn_baseline import KnnBaseline
 from flowgauge.training.offline.score import read_rows
@@ -25,9 +26,17 @@ class Evaluation:
 
 
 def evaluate_file(
-    model: Model, data: Path, label: str, train: Path | None = None, history: Path | None = None
+    model: Model,
+    data: Path,
+    label: str,
+    train: Path | None = None,
+    history: Path | None = None,
+    masks: Path | None = None,
 ) -> Evaluation:
-    """With `train`, the file of training rows, kNN is measured too."""
+    """With `train`, the file of training rows, kNN is measured too. With `masks`, so are the heat maps."""
+    if masks is not None:
+        model.check_maps()
+    pixels = None if masks is None else MaskedPixels(masks)
     knn, cells = None, np.s_[:, : len(model.schema.columns)]  # a row's own cells come before its history
     if train is not None:
         if not model.schema.columns:
@@ -36,7 +45,12 @@ def evaluate_file(
     label_parts, verdict_parts, knn_parts = [], [], []
     for frame, rows in read_rows(model, data, history):
         label_parts.append(labels_in(model, frame, label))
-        verdict_parts.append(model.judge(rows))
+        if pixels is None:
+            verdicts = model.judge(rows)
+        else:
+            verdicts, maps = model.judge_with_maps(rows)
+            pixels.add(frame, label_parts[-1], maps)
+        verdict_parts.append(verdicts)
         if knn is not None:
             knn_parts.append(knn.score(rows[cells]))
     labels = np.concatenate(label_parts)
@@ -45,6 +59,8 @@ def evaluate_file(
         labels, scores, flagged, label
     )
     figures["promised_false_alarm_rate"] = model.calibration.false_alarm_rate
+    if pixels is not None:
+        figures |= pixels.figures()
     if knn is None:
         return Evaluation(labels, scores, figures)
     knn_scores = np.concatenate(knn_parts)

@@ -1,6 +1,6 @@
 // The sections of the image view.
 
-export const LAYOUT = `
+export const UPLOAD = `
   <section id="upload" class="card">
     <h2>Score images</h2>
     <p>Each image gets its likelihood, p-value and verdict.</p>
@@ -8,6 +8,9 @@ export const LAYOUT = `
     <p class="error" role="alert"></p>
     <div class="uploads" aria-live="polite"></div>
   </section>
+`;
+
+export const SAMPLES = `
   <section id="samples" class="card">
     <div class="heading">
       <div>

@@ -2,13 +2,15 @@
 
 import { element, onFiles, parts } from "../shared/dom.js";
 import { latest } from "../shared/tasks.js";
-import { badge, figures } from "../shared/verdicts.js";
 
 const MOST_UPLOADS = 100;
 const MOST_MEGABYTES = 40;
 
-/** `kept.images` holds the newest files, which each version scores afresh. */
-export function showUploads(section, client, kept) {
+/**
+ * `kept.images` holds the newest files, which each version scores afresh.
+ * `judge` takes an image as a data: URL, and gives the elements that show it and its verdict.
+ */
+export function showUploads(section, kept, judge) {
   const [alert, list] = parts(section, ".error", ".uploads");
   const waiting = [];
 
@@ -16,7 +18,7 @@ export function showUploads(section, client, kept) {
     for (; waiting.length; waiting.shift()) {
       const [file] = waiting;
       list.prepend(
-        element("figure", {}, element("figcaption", {}, file.name), ...(await judge(file, client))),
+        element("figure", {}, element("figcaption", {}, file.name), ...(await resultOf(file, judge))),
       );
       list.children[MOST_UPLOADS]?.remove();
     }
@@ -36,7 +38,7 @@ export function showUploads(section, client, kept) {
   scoreWaiting(0);
 }
 
-async function judge(file, client) {
+async function resultOf(file, judge) {
   try {
     if (file.size > MOST_MEGABYTES * 1e6)
       throw new Error(`The page takes images of up to ${MOST_MEGABYTES} MB.`);
@@ -47,8 +49,7 @@ async function judge(file, client) {
       });
       reader.readAsDataURL(file);
     });
-    const [verdict] = await client.score([src]);
-    return [element("img", { src, alt: "" }), badge(verdict), figures(verdict)];
+    return await judge(src);
   } catch (error) {
     if (error.mayPass || error.name === "AbortError") throw error; // no fault of this image
     return [element("p", { className: "error" }, error.message)];

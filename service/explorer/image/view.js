@@ -3,10 +3,11 @@
 import { Client } from "../shared/api.js";
 import { addStyles, element } from "../shared/dom.js";
 import { latest } from "../shared/tasks.js";
-import { LAYOUT } from "./layout.js";
+import { badge, figures } from "../shared/verdicts.js";
+import { SAMPLES, UPLOAD } from "./layout.js";
 import { showUploads } from "./uploads.js";
 
-const SAMPLES = 24;
+const SAMPLE_COUNT = 24;
 
 addStyles(new URL("view.css", import.meta.url));
 
@@ -14,8 +15,11 @@ export const describe = () => "images";
 
 export function show(root, model, signal, kept) {
   const client = new Client(model, signal);
-  root.innerHTML = LAYOUT;
-  showUploads(root.querySelector("#upload"), client, kept);
+  root.innerHTML = UPLOAD + SAMPLES;
+  showUploads(root.querySelector("#upload"), kept, async (src) => {
+    const [verdict] = await client.score([src]);
+    return [element("img", { src, alt: "" }), badge(verdict), figures(verdict)];
+  });
   showSamples(root.querySelector("#samples"), client);
 }
 
@@ -31,7 +35,7 @@ function showSamples(section, client) {
   const draw = latest(section, section.querySelector(".error"), async () => {
     const temperature = slider.valueAsNumber;
     section.querySelector("output").value = temperature.toFixed(1);
-    const { samples } = await client.post("sample", { n: SAMPLES, seed, temperature });
+    const { samples } = await client.post("sample", { n: SAMPLE_COUNT, seed, temperature });
     const images = samples.map((png, at) =>
       element("img", { src: `data:image/png;base64,${png}`, alt: `Sample ${at + 1}` }),
     );

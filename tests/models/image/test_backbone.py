@@ -25,8 +25,7 @@ def folder(tmp_path):
 
 def scaled(folder):
     """The picture as the backbone's network would get it, before resizing."""
-    backbone = load_backbone(str(folder))
-    return (torch.tensor(PICTURE).permute(2, 0, 1) - backbone.mean) / backbone.deviation
+    return load_backbone(str(folder)).planes(torch.tensor(PICTURE)[None])[0]
 
 
 def assert_scaled_as_by(processor, folder):
@@ -44,6 +43,7 @@ def assert_scaled_as_by(processor, folder):
         ("Bit", OWN | {"rescale_factor": 1 / 127.5}),
         ("EfficientNet", OWN | {"rescale_factor": 1 / 127.5, "rescale_offset": True, "include_top": True}),
         ("MobileViT", {"do_flip_channel_order": False}),
+        ("MobileViT", {}),
     ],
 )
 def test_each_setting_of_the_image_processor_holds(kind, settings, folder):

@@ -1,0 +1,1 @@
+"""Models that find small defects in images, and show where they are."""

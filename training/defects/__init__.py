@@ -1,0 +1,1 @@
+"""Training and offline jobs for models of defects."""
