@@ -14,6 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
 from flowgauge.models import store
+from flowgauge.models.defects.maps import as_columns
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
 from flowgauge.models.schema import Reasons
@@ -224,8 +225,16 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         model, rows = self._model, self._rows(X)
         return model.calibration.p_values(model.score(rows), rows)
 
-    def judge(self, X: Any) -> pd.DataFrame:
-        """Each row's `log_prob`, `score`, `p_value` and `is_ood`, with a DataFrame's own index."""
+    def judge(self, X: Any, maps: bool = False) -> pd.DataFrame:
+        """Each row's `log_prob`, `score`, `p_value` and `is_ood`, with a DataFrame's own index.
+
+        Args:
+            X: The rows to judge.
+            maps: For a model of defects, add each image's `heat_map` and `boxes`, in its own pixels.
+        """
+        if maps:
+            verdicts, found = self._model.judge_with_maps(self._rows(X))
+            return pd.DataFrame(verdicts._asdict() | as_columns(found))
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(self._model.judge(self._rows(X))._asdict(), index)
 

@@ -111,6 +111,8 @@ def evaluation_text(figures: dict[str, float]) -> str:
     lines["normal rows flagged"] += (
         f" ({figures['promised_false_alarm_rate']:.2%} promised for rows like the training rows)"
     )
+    if "pixel_auroc" in figures:
+        lines["pixel AUROC, AUPRC"] = f"{figures['pixel_auroc']:.4f}, {figures['pixel_auprc']:.4f}"
     if "knn_auroc" in figures:
         lines["kNN AUROC, AUPRC"] = f"{figures['knn_auroc']:.4f}, {figures['knn_auprc']:.4f}"
     return _aligned(lines)

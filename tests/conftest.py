@@ -47,3 +47,12 @@ def fleet_model(tmp_path_factory):
     options = {"time": "time", "series": "machine", "layers": 1, "hidden": 16, "epochs": 3}
     detector = FlowDetector(random_state=0, **options).fit(fleet(1500, {"a": 0, "b": 30}))
     return detector.save(tmp_path_factory.mktemp("models") / "fleet")
+
+
+@pytest.fixture(scope="session")
+def defects_model(tmp_path_factory):
+    from tests.pictures import panels, tiny_patch_backbone
+
+    home = tmp_path_factory.mktemp("models")
+    options = {"backbone": tiny_patch_backbone(home), "image_size": 56, "layers": 1, "hidden": 8, "epochs": 1}
+    return FlowDetector("auto", 0.05, 0, kind="defects", **options).fit(panels(200)).save(home / "panels")

@@ -51,3 +51,24 @@ def tiny_backbone(home):
     size = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 112}
     config = transformers.Dinov2Config(**size, patch_size=28, initializer_range=0.3)
     return saved(transformers.Dinov2Model, config, home / "backbone")
+
+
+def panels(count, seed=0, size=(48, 64)):
+    """Brushed metal: fine streaks across a plain grey."""
+    random = np.random.default_rng(seed)
+    streaks = random.normal(0, 4, (count, size[0], 1)) + random.normal(0, 2, (count, *size))
+    return (150 + streaks).clip(0, 255).astype(np.uint8)
+
+
+def stained(panel, y, x, side=6):
+    """With a black square whose middle is at `y`, `x`."""
+    panel = panel.copy()
+    panel[y - side // 2 : y + side // 2, x - side // 2 : x + side // 2] = 0
+    return panel
+
+
+def tiny_patch_backbone(home):
+    """Its weights are small, so a patch's features say little but what the patch itself holds."""
+    transformers = pytest.importorskip("transformers", reason="needs the images extra")
+    size = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 32}
+    return saved(transformers.Dinov2Model, transformers.Dinov2Config(**size, patch_size=8), home / "backbone")

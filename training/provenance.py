@@ -46,10 +46,12 @@ def remember(rows: np.ndarray, fitting: np.ndarray) -> FittedRows | None:
     if len(fitting) > MAX_FITTED_ROWS:
         return None
     parts = np.array_split(fitting, 1 + len(fitting) * rows[0].size // 2**22)
-    distinct, counts = np.unique(
-        np.concatenate([fingerprints(rows[part]) for part in parts]), return_counts=True
-    )
-    chance = 1 - np.count_nonzero(counts == 1) / len(fitting)  # Good and Turing
+    return remember_fingerprints(np.concatenate([fingerprints(rows[part]) for part in parts]))
+
+
+def remember_fingerprints(prints: np.ndarray) -> FittedRows | None:
+    distinct, counts = np.unique(prints, return_counts=True)
+    chance = 1 - np.count_nonzero(counts == 1) / len(prints)  # Good and Turing
     if chance > 0.5:
         return None
     return FittedRows(

@@ -18,8 +18,11 @@ MAX_OPERATIONS = 6000
 _INPUT_TYPES = {"tensor(double)": np.float64, "tensor(float)": np.float32, "tensor(uint8)": np.uint8}
 
 
-def convert(module: nn.Module, method: str, example: np.ndarray) -> bytes | None:
-    """The method as an ONNX graph for any number of rows, or None if it is too large or has no ONNX form."""
+def convert(module: nn.Module, method: str, example: np.ndarray, free_axes: int = 1) -> bytes | None:
+    """The method as an ONNX graph for any number of rows, or None if it is too large or has no ONNX form.
+
+    The input's first `free_axes` may have any length.
+    """
     from flowgauge.models.engines.simplify import simplify  # serving needs no `onnx`, which loads slowly
 
     rows = torch.tensor(example)
@@ -34,7 +37,7 @@ def convert(module: nn.Module, method: str, example: np.ndarray) -> bytes | None
                 (rows,),
                 buffer,  # type: ignore[arg-type]
                 input_names=["rows"],
-                dynamic_axes={"rows": {0: "count"}},
+                dynamic_axes={"rows": dict(enumerate(("count", "height", "width")[:free_axes]))},
                 opset_version=18,
                 dynamo=False,
             )

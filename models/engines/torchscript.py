@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-METHODS = ("evaluate", "log_prob", "score", "sample", "encode", "decode", "evidence")
+METHODS = ("evaluate", "log_prob", "score", "sample", "encode", "decode", "evidence", "patches")
 
 # The compiler, the tracer and the warning filters all keep state for the whole process.
 _compiling = threading.RLock()

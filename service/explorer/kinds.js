@@ -6,6 +6,7 @@
 // `kept` is an object that outlives the version. The view stores the user's work in it, and scores that
 // work again when it is shown for the next version.
 
+export * as defects from "./defects/view.js";
 export * as image from "./image/view.js";
 export * as series from "./series/view.js";
 export * as table from "./table/view.js";

@@ -53,6 +53,13 @@ def image_case(folder):
     return Case(spots(1000), fresh, write, lambda: encoded(fresh[0]), {"backbone": tiny_backbone(folder)})
 
 
+def defects_case(folder):
+    from tests.pictures import tiny_patch_backbone
+
+    options = {"kind": "defects", "backbone": tiny_patch_backbone(folder), "image_size": 16}
+    return image_case(folder / "images")._replace(options=options)
+
+
 def series_case(folder):
     fresh = sensors(6, seed=1)
 
@@ -63,7 +70,7 @@ def series_case(folder):
     return Case(sensors(1000), fresh, write, lambda: write().read_bytes(), {"time": "time"})
 
 
-CASES = {"series": series_case, "table": table_case, "image": image_case}
+CASES = {"series": series_case, "table": table_case, "image": image_case, "defects": defects_case}
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -76,6 +83,11 @@ def kind(request, tmp_path_factory):
     return case, detector.model_, detector.save(folder / "model")
 
 
+def stacked(rows):
+    """Images that may differ in size are an array of arrays."""
+    return np.stack(list(rows)) if getattr(rows, "dtype", None) == np.dtype(object) else rows
+
+
 def through_json(value):
     return json.loads(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY))
 
@@ -84,20 +96,22 @@ def test_a_schema_survives_its_manifest_and_pickling(kind):
     schema = kind[1].schema
     for copy in (load_schema(through_json(schema.to_manifest())), pickle.loads(pickle.dumps(schema))):
         assert through_json(copy.describe()) == through_json(schema.describe())
-        np.testing.assert_array_equal(copy.example(5), schema.example(5))
+        np.testing.assert_array_equal(stacked(copy.example(5)), stacked(schema.example(5)))
 
 
 def test_every_way_in_gives_the_same_rows(kind):
     case, model, _ = kind
     schema = model.schema
-    rows = schema.from_python(case.fresh)
+    rows = stacked(schema.from_python(case.fresh))
     sent = through_json(schema.as_sent(case.fresh, range(len(rows))))
-    np.testing.assert_allclose(schema.from_json(sent), rows)
+    np.testing.assert_allclose(stacked(schema.from_json(sent)), rows)
     chosen = [2, 0, 1] if schema.history_rows else [2, 0]  # a row of a series needs those before it
-    np.testing.assert_allclose(schema.from_json(through_json(schema.as_sent(sent, chosen))), rows[chosen])
+    np.testing.assert_allclose(
+        stacked(schema.from_json(through_json(schema.as_sent(sent, chosen)))), rows[chosen]
+    )
     parsed = schema.parse(case.body(), 100)
     from_body = schema.from_json(parsed) if isinstance(parsed, list) else schema.from_frame(parsed)
-    np.testing.assert_allclose(from_body, rows[: len(from_body)])
+    np.testing.assert_allclose(stacked(from_body), rows[: len(from_body)])
 
 
 def test_a_bad_row_is_named(kind):
@@ -113,10 +127,12 @@ def test_the_outputs_are_the_same_trained_saved_rebuilt_alone_and_from_a_file(ki
     wanted = model.judge(rows)
     assert all(np.isfinite(output).all() and output.shape == (len(rows),) for output in wanted)
     loaded = flowgauge.load(folder).model_
-    alone = [loaded.judge(row[None]).score[0] for row in rows]
+    alone = [loaded.judge(rows[at : at + 1]).score[0] for at in range(len(rows))]
     manifest, files = store.read(folder)
     rebuild = import_module(f"flowgauge.models.{model.schema.kind}.module").rebuild
-    rebuilt = rebuild(manifest, safetensors.torch.load(files[store.WEIGHTS])).score(torch.tensor(rows))
+    rebuilt = rebuild(manifest, safetensors.torch.load(files[store.WEIGHTS])).score(
+        torch.tensor(stacked(rows))
+    )
     from_file = next(score_file(loaded, case.write()))
     for scores in (alone, rebuilt.detach(), from_file["score"]):
         np.testing.assert_allclose(scores, wanted.score, **CLOSE)

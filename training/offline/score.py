@@ -1,6 +1,6 @@
 """Score files offline, a batch at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from flowgauge.models.calibration import Verdicts
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
 from flowgauge.models.schema import Reasons, Schema
@@ -46,11 +47,16 @@ def score_file(
     history: Path | None = None,
     events: Events | None = None,
     keep: Sequence[str] = (),
+    judge: Callable[[np.ndarray, float | None], Verdicts] | None = None,
 ) -> Iterator[pd.DataFrame]:
-    """The four outputs. With `explain`, flagged rows also get their reasons. `events` sees every row."""
+    """The four outputs, by `judge` or the model's own. With `explain`, flagged rows also get their reasons.
+
+    `events` sees every row.
+    """
     identifiers = pipeline(model.schema.kind).identifiers
     keep = [name for name in keep if name not in identifiers]
-    judged = ((frame, rows, model.judge(rows, rate)) for frame, rows in read_rows(model, data, history))
+    judge = judge or model.judge
+    judged = ((frame, rows, judge(rows, rate)) for frame, rows in read_rows(model, data, history))
     for frame, rows, verdicts in one_ahead(judged):
         if events is not None:
             events.add(frame, rows, verdicts)
