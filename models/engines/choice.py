@@ -18,7 +18,11 @@ from flowgauge.models.engines.onnx_runtime import OnnxEngine
 from flowgauge.models.errors import one_line
 
 Run = Callable[[Any], list[np.ndarray]]
+Lengths = Callable[[np.ndarray], np.ndarray]  # of padded rows; a call costs its count times its longest
 TOLERANCE = 1e-4
+# Timed with MiniLM on one core: a call costs as much as 20 tokens, and past 512 they leave the cache.
+CALL_TOKENS, CHUNK_TOKENS = 20, 512
+GPU_CHUNKS = 64  # as many times more tokens, to fill a GPU
 
 logger = logging.getLogger("flowgauge")
 
@@ -57,18 +61,48 @@ def in_chunks(run: Run, chunk_rows: int, threads: int = 1) -> Run:
     return run_all
 
 
+def by_length(run: Run, lengths: Lengths, threads: int = 1, scale: int = 1) -> Run:
+    """Chunks of rows of about one length, so that little work goes on padding."""
+    pool = ThreadPoolExecutor(threads, "flowgauge-engine") if threads > 1 else None
+
+    def run_all(rows: np.ndarray) -> list[np.ndarray]:
+        if len(rows) <= 1:
+            return run(rows)
+        sizes = lengths(rows)
+        order = np.argsort(sizes, kind="stable")
+        budget = min(scale * CHUNK_TOKENS, max(4 * CALL_TOKENS, int(sizes.sum()) // threads * 5 // 4))
+        starts, padding, previous = [0], 0, 0
+        for at, size in enumerate(sizes[order].tolist()):
+            count = at - starts[-1]
+            padding, previous = padding + count * (size - previous), size
+            if count and (padding > scale * CALL_TOKENS or (count + 1) * size > budget):
+                starts.append(at)
+                padding = 0
+        chunks = [rows[part] for part in np.split(order, starts[1:])]
+        results = pool.map(run, chunks) if pool and len(chunks) > 1 else map(run, chunks)
+        return [np.concatenate(parts)[order.argsort()] for parts in zip(*results, strict=True)]
+
+    return run_all
+
+
 def _gpu_rows(chunk_rows: int) -> int:
     """Enough to fill a GPU. Each recording keeps its memory, so more would crowd out other models."""
     return 16 * chunk_rows
 
 
-def torch_engine(module: nn.Module, method: str, device: torch.device, chunk_rows: int) -> Engine:
+def torch_engine(
+    module: nn.Module, method: str, device: torch.device, chunk_rows: int, lengths: Lengths | None = None
+) -> Engine:
     def run(rows: np.ndarray) -> list[np.ndarray]:
         tensor = torch.tensor(rows, device=device)
         with torchscript.running():
             outputs = getattr(module, method)(tensor.double() if tensor.is_floating_point() else tensor)
         return [output.cpu().numpy() for output in torchscript.as_list(outputs)]
 
+    if lengths is not None:
+        return Engine(
+            "torchscript", by_length(run, lengths, scale=GPU_CHUNKS if device.type == "cuda" else 1)
+        )
     rows_at_once = _gpu_rows(chunk_rows) if device.type == "cuda" else 4 * chunk_rows
     return Engine("torchscript", in_chunks(run, rows_at_once))
 
@@ -81,18 +115,23 @@ def fastest_engine(
     device: torch.device,
     chunk_rows: int,
     threads: int,
+    lengths: Lengths | None = None,
 ) -> Engine:
     """CUDA graphs on a GPU and the ONNX `graph` on a CPU; torch itself in place of one that fails.
 
     Given both a GPU and a graph, each engine gets the batch sizes at which it is the quicker.
     """
-    reference = torch_engine(module, method, device, chunk_rows)
+    reference = torch_engine(module, method, device, chunk_rows, lengths)
     checked = partial(_checked, reference=reference, method=method, example=example)
-    on_cpu = None
-    if graph is not None:
-        on_cpu = checked("onnxruntime", lambda: in_chunks(OnnxEngine(graph), chunk_rows, threads))
+
+    def chunked(run: Run) -> Run:
+        return in_chunks(run, chunk_rows, threads) if lengths is None else by_length(run, lengths, threads)
+
+    on_cpu = None if graph is None else checked("onnxruntime", lambda: chunked(OnnxEngine(graph)))
     if device.type == "cpu":
         return on_cpu or reference
+    if lengths is not None:  # a CUDA graph cannot follow shapes that depend on the rows
+        return reference
     largest = _gpu_rows(chunk_rows)
     on_gpu = checked("cuda-graphs", lambda: CudaGraphEngine(module, method, example, largest, device))
     on_gpu = on_gpu or reference

@@ -15,7 +15,13 @@ import onnxruntime
 
 # Unrolled loops past this size take longer to convert and load than they save.
 MAX_OPERATIONS = 6000
-_INPUT_TYPES = {"tensor(double)": np.float64, "tensor(float)": np.float32, "tensor(uint8)": np.uint8}
+MAX_WEIGHT_BYTES = 2_000_000_000  # an ONNX file holds no more
+_INPUT_TYPES = {
+    "tensor(double)": np.float64,
+    "tensor(float)": np.float32,
+    "tensor(uint8)": np.uint8,
+    "tensor(int32)": np.int32,
+}
 
 
 def convert(module: nn.Module, method: str, example: np.ndarray, free_axes: int = 1) -> bytes | None:
@@ -25,6 +31,8 @@ def convert(module: nn.Module, method: str, example: np.ndarray, free_axes: int 
     """
     from flowgauge.models.engines.simplify import simplify  # serving needs no `onnx`, which loads slowly
 
+    if sum(tensor.nbytes for tensor in module.state_dict().values()) > MAX_WEIGHT_BYTES:
+        return None
     rows = torch.tensor(example)
     buffer = io.BytesIO()
     with torchscript.compiling(), torchscript.running():

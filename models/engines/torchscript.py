@@ -7,6 +7,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -63,7 +64,18 @@ def _without_debug_records(archive: io.BytesIO) -> bytes:
 
 def load(content: bytes, device: torch.device | str = "cpu") -> nn.Module:
     with compiling():
-        return torch.jit.load(io.BytesIO(content), map_location=device).eval()
+        module = torch.jit.load(io.BytesIO(content), map_location=device).eval()
+    if torch.device(device).type != "cpu":
+        move_new_tensors(module, device)
+    return module
+
+
+def move_new_tensors(module: Any, device: torch.device | str) -> None:
+    """A trace names the device on which it makes tensors, such as masks, and loading leaves that as it is."""
+    for part in module.modules():
+        for node in part.graph.findAllNodes("prim::Constant") if part._c._has_method("forward") else ():
+            if isinstance(node.output().toIValue(), torch.device):
+                node.s_("value", str(device))
 
 
 @contextmanager
