@@ -26,6 +26,7 @@ from flowgauge.training.offline.drift import measure_drift
 from flowgauge.training.offline.score import read_rows
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
+from flowgauge.training.table.identifiers import FREE_TEXT
 
 PathLike = str | os.PathLike[str]
 
@@ -34,7 +35,8 @@ class FlowDetector(OutlierMixin, BaseEstimator):
     """Learn what normal rows look like, and flag others at a chosen false-alarm rate.
 
     Wherever a method takes `X`, it may be a DataFrame, an array, a list of rows or the path of a file. Images
-    come as an array, a list or a folder. The parameters are the options of `flowgauge train`.
+    come as an array, a list or a folder, and texts as a list of strings. The parameters are the options of
+    `flowgauge train`.
 
     Args:
         arch: The flow's architecture. "auto" also compares each row with its neighbours, and detects best.
@@ -51,11 +53,12 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         group: A column, such as the patient, whose rows belong together. The rate holds for new values.
         segment: A column within each value of which the rate holds.
         label: A column in which 1 marks a known anomaly.
+        classes: For texts, a column that says which class, such as an intent, each belongs to.
         contamination: About this share of the rows are anomalies that have no label.
         time: The column that orders a time series, in which each row is judged given its past.
         series: The column that tells several time series apart.
         window: How many earlier rows a row of a time series is judged by.
-        backbone: For images, the pretrained network, as a Hugging Face name or a folder.
+        backbone: For images and texts, the pretrained network, as a Hugging Face name or a folder.
         image_size: For images, the side of the square that the backbone sees.
         candidate: `save` adds the version without making it current.
         config: A TOML file of options. It gives the parameters that are left at their defaults.
@@ -89,6 +92,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         group: str | None = None,
         segment: str | None = None,
         label: str | None = None,
+        classes: str | None = None,
         contamination: float = 0.0,
         time: str | None = None,
         series: str | None = None,
@@ -114,6 +118,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         self.group = group
         self.segment = segment
         self.label = label
+        self.classes = classes
         self.contamination = contamination
         self.time = time
         self.series = series
@@ -129,12 +134,15 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         """Train and calibrate a model, and return the detector.
 
         Args:
-            X: Normal rows or images. A warning names each column that is left out.
+            X: Normal rows, images or texts. A warning names each column that is left out.
             y: Not used. To give known anomalies, name a column of `X` in `label`.
         """
         model = train(Path(X) if _is_path(X) else X, self._options())
         for name, reason in model.manifest["training"].get("ignored", {}).items():
-            if reason.startswith(("a ", "an ")):  # and not by the user's own choice
+            if reason.startswith(FREE_TEXT):
+                keeps = f"types={{{name!r}: 'text'}} models it"
+                warnings.warn(f"column {name!r} is left out as free text; {keeps}", stacklevel=2)
+            elif reason.startswith(("a ", "an ")):  # and not by the user's own choice
                 warnings.warn(f"column {name!r} is left out as {reason}; `types` keeps it", stacklevel=2)
         return self._adopt(model, None)
 
@@ -159,6 +167,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
             group=self.group,
             segment=self.segment,
             label=self.label,
+            classes=self.classes,
             contamination=self.contamination,
             time=self.time,
             series=self.series,
@@ -247,7 +256,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
 
         Returns:
             A list for each row, of dicts with the `column`, its `value`, the `expected` value, and the
-            `contribution` of that cell to the score.
+            `contribution` of that cell to the score. In a text the `value` is a word, from `start` to `end`.
         """
         model = self._model
         explanations: list[Reasons] = []

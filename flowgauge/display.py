@@ -43,9 +43,10 @@ def show_model(folder: Path, version: int) -> None:
         lines["recalibrated"] = (
             f"{manifest['created']}, with the weights of version {recalibration['weights_of']}"
         )
-    lines |= _split_facts(manifest["training"]) | schema.facts(manifest)
+    lines |= _split_facts(manifest["training"])
     if holds_training_rows(manifest):
         lines["privacy"] = f"The model holds training {schema.unit}s, so guard it as you guard the data."
+    lines |= schema.facts(manifest)
     if (path / store.REPORT).exists():
         lines["report"] = str(path / store.REPORT)
     print(_aligned(lines | _candidate_facts(folder, version)))
@@ -184,14 +185,17 @@ def comparison_text(result: dict[str, Any]) -> str:
             counts = ", ".join(f"{column} in {count}" for column, count in reasons)
             lines["main reason"] = f"{counts}, of the {len(model['rows_flagged_alone'])} most unusual"
         for row in model["rows_flagged_alone"][:ROWS_SHOWN]:
-            why = [
-                f"; {r['column']} is {_cell(r['value'])}, expected {_cell(r['expected'])}"
-                for r in row["reasons"][:1]
-            ]
+            why = [f"; {_reason(reason)}" for reason in row["reasons"][:1]]
             p_values = f"p = {row['p_value']:.3g} against {row['other_p_value']:.3g}"
             lines[f"  {row.get('file') or 'row ' + str(row['row'])}"] = "".join([p_values, *why])
         parts.append(_aligned(lines))
     return "\n\n".join(parts)
+
+
+def _reason(reason: dict[str, Any]) -> str:
+    if "start" in reason:
+        return f"{reason['column']} has the word {reason['value']}"
+    return f"{reason['column']} is {_cell(reason['value'])}, expected {_cell(reason['expected'])}"
 
 
 def _cell(value: Any) -> str:

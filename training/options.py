@@ -10,7 +10,7 @@ from flowgauge.models import families
 from flowgauge.models.errors import InputError
 from flowgauge.models.kinds import KINDS
 
-TYPES = ("number", "category", "boolean", "timestamp", "date", "time_of_day", "weekday")
+TYPES = ("number", "category", "boolean", "timestamp", "date", "time_of_day", "weekday", "text")
 LIMITS = {
     "layers": (1, 256),
     "hidden": (1, 4096),
@@ -38,6 +38,7 @@ class Options:
     group: str | None = None
     segment: str | None = None
     label: str | None = None
+    classes: str | None = None
     contamination: float = 0.0
     time: str | None = None
     series: str | None = None
@@ -58,6 +59,9 @@ class Options:
             raise InputError(f"contamination must be a share from 0 to below 0.5, not {self.contamination!r}")
         if self.time is None and (self.series is not None or self.window is not None):
             raise InputError("--series and --window describe a time series, so they need --time COL")
+        is_text = self.time is None and self.kind in (None, "text")
+        if not is_text and (self.classes is not None or "text" in self.types.values()):
+            raise InputError("--classes and --type COL=text need the kind text, and so no --time")
         if self.transform is not None:
             _require_one_of("the transform", self.transform, ("affine", "spline"))
             if self.arch not in ("maf", "iaf"):
@@ -82,7 +86,7 @@ class Options:
             "ignore": [str(name) for name in self.ignore],
             "context": [str(name) for name in self.context],
             "types": {str(name): kind for name, kind in self.types.items()},
-            **{name: getattr(self, name) for name in ("group", "segment", "label")},
+            **{name: getattr(self, name) for name in ("group", "segment", "label", "classes")},
             "contamination": float(self.contamination),
             "time": self.time,
             "series": self.series,

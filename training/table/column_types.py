@@ -46,6 +46,16 @@ _CURRENCY = r"\p{Sc}|%|^(USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|INR|BRL|MXN|SEK|NOK|DKK
 _FEW_AMOUNTS = 10  # more different values than this, such as 16GB, are no longer a set of choices
 
 
+class NothingToModelError(InputError):
+    def __init__(self, ignored: dict[str, str]) -> None:
+        reasons = "".join(f"; {name!r} is ignored ({reason})" for name, reason in list(ignored.items())[:3])
+        super().__init__(f"no column is left to model{reasons}; --type COLUMN=number keeps one")
+        self.ignored = ignored
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NothingToModelError, (self.ignored,)
+
+
 @dataclass
 class Table:
     """All rows as numbers. The schema knows only kinds and notations so far, and lists every category."""
@@ -94,8 +104,7 @@ def interpret(frame: pd.DataFrame, options: Options) -> Table:
             advice = "" if kind else f"; correct it, or pass --type {shlex.quote(f'{name}=category')}"
             raise InputError(f"{place(error.index)}, column {field!r}: {error}{advice}") from None
     if all(column.context for column in columns):
-        reasons = "".join(f"; {name!r} is ignored ({reason})" for name, reason in list(ignored.items())[:3])
-        raise InputError(f"no column is left to model{reasons}; --type COLUMN=number keeps one")
+        raise NothingToModelError(ignored)
     _check_names([column.name for column in columns])
     schema = TableSchema(columns, names, not are_positions(list(frame.columns)))
     return Table(schema, schema.reader.finite(np.stack(values, axis=1), place), ignored)

@@ -1,13 +1,17 @@
 """Find the columns in which later rows would all look new. A name can only confirm what the values show."""
 
 import re
+import shlex
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from flowgauge.models.table.column import Column
+from flowgauge.models.text.sources import usual_word_count
 
 ROWS_TO_JUDGE = 20  # with fewer, every column looks like an identifier
+FREE_TEXT = "free text"
 ID_WORDS = {
     "id",
     "uid",
@@ -35,14 +39,23 @@ def name_words(name: str) -> list[str]:
     return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
+def is_free_text(distinct: Sequence[str], rows: int) -> bool:
+    """Whether values that came from so many rows are phrases that all differ, or sentences that often do."""
+    words = usual_word_count(distinct)
+    are_many = len(distinct) > max(0.25 * rows, 5 * ROWS_TO_JUDGE)
+    return (words >= 2 and len(distinct) > 0.9 * rows) or (words >= 4 and are_many)
+
+
 def reason_to_ignore(column: Column, values: np.ndarray) -> str | None:
     values, words = values[np.isfinite(values)], name_words(column.name)
     if column.since or column.kind not in ("number", "category") or len(values) < ROWS_TO_JUDGE:
         return None
     if column.kind == "number":
         return _reason_for_numbers(values, words)
+    if not column.path and is_free_text(column.categories, len(values)):
+        return f"{FREE_TEXT}; --type {shlex.quote(f'{column.name}=text')} models it"
     if len(column.categories) > 0.9 * len(values):
-        return "an identifier or free text: nearly every value is different"
+        return "an identifier: nearly every value is different"
     passes = np.count_nonzero(np.diff(values)) + 1 == len(column.categories) > ROWS_TO_JUDGE
     if passes and set(words) & (ID_WORDS | MOMENT_WORDS | RUN_WORDS):
         return "a label that passes: no value comes back later in the file"

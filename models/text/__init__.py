@@ -1,0 +1,1 @@
+"""Texts, alone or beside a table's other columns, judged through a pretrained sentence encoder."""

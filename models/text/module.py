@@ -1,0 +1,181 @@
+"""The modules exported for texts. A row holds a table's other cells, if any, and then each text's tokens."""
+
+import copy
+from typing import Final, Self
+
+import torch
+from torch import Tensor, nn
+
+from flowgauge.models.engines import torchscript
+from flowgauge.models.families.base import Architecture
+from flowgauge.models.layers.weights import seeded
+from flowgauge.models.manifest import DensityEntry, Manifest
+from flowgauge.models.migrations import upgrade_manifest, upgrade_weights
+from flowgauge.models.table import module as table
+from flowgauge.models.table.column import Column
+from flowgauge.models.table.density.joint import TableDensity
+from flowgauge.models.text.backbone import build_encoder
+from flowgauge.models.text.scorer import Mismatch, TextScorer
+from flowgauge.models.text.tokenizer import Tokenizer
+
+# Of a feature's spread. Embeddings lie on a sphere or a plane, where a density would grow without bound.
+DITHER = 0.1
+
+
+def feature_columns(count: int) -> list[Column]:
+    return [Column(str(index), continuous=True, resolution=DITHER) for index in range(count)]
+
+
+class EmbeddingDensity(nn.Module):
+    """A flow over the standardised features, as a density of the embedding itself."""
+
+    def __init__(self, mean: Tensor, deviation: Tensor, features: TableDensity) -> None:
+        super().__init__()
+        self.mean, self.deviation = nn.Buffer(mean), nn.Buffer(deviation)
+        self.features = features
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        cells, context, _, _ = self.features.split(((embeddings - self.mean) / self.deviation).double())
+        return (self.features(cells, context) - self.deviation.log().sum()).double()
+
+
+class _Encoding(nn.Module):
+    """What both modules share: the encoder, and a `score` and a `log_prob` that come from `evaluate`."""
+
+    def __init__(self, tokenizer: Tokenizer, encoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.example = nn.Buffer(torch.from_numpy(tokenizer.example(3)), persistent=False)
+
+    def __prepare_scriptable__(self) -> Self:
+        """TorchScript cannot compile transformers' Python, so it gets a copy that holds a trace of it."""
+        trace = torchscript.freeze(self.encoder, "forward", self.example.cpu())
+        twin = copy.copy(self)
+        twin._modules = self._modules | {
+            "encoder": torchscript.load(torchscript.dump(trace), self.example.device)
+        }
+        return twin
+
+    def evaluate(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+    def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return self.evaluate(rows)
+
+    def log_prob(self, rows: Tensor) -> Tensor:
+        return self.evaluate(rows)[0]
+
+    def score(self, rows: Tensor) -> Tensor:
+        return self.evaluate(rows)[1]
+
+
+class TextModule(_Encoding):
+    def __init__(
+        self, tokenizer: Tokenizer, encoder: nn.Module, density: EmbeddingDensity, scorer: TextScorer
+    ) -> None:
+        super().__init__(tokenizer, encoder)
+        self.density, self.scorer = density, scorer
+
+    def evaluate(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        embeddings = self.encoder(rows)[0]
+        return self.density(embeddings), self.scorer(embeddings).double()
+
+
+class TextField(nn.Module):
+    """One text column of a record."""
+
+    def __init__(self, density: EmbeddingDensity, scorer: TextScorer, mismatch: Mismatch | None) -> None:
+        super().__init__()
+        self.density, self.scorer, self.mismatch = density, scorer, mismatch
+
+    def forward(self, embeddings: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
+        """`log_prob`, and a column for each of its scores."""
+        scores = [self.scorer(embeddings)]
+        if self.mismatch is not None:
+            scores.append(self.mismatch(embeddings, cells))
+        return self.density(embeddings), torch.stack(scores, 1).double()
+
+
+class RecordModule(_Encoding):
+    """The density is the product of the parts'. The score is a soft maximum of theirs, once on one scale.
+
+    A text that has no tokens at all counts for nothing in the score, which lets reasons try cells cheaply.
+    """
+
+    cell_count: Final[int]
+    max_tokens: Final[int]
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        encoder: nn.Module,
+        fields: list[TextField],
+        cells: table.TableModule | None,
+        usual: Tensor,
+        gains: Tensor,
+    ) -> None:
+        super().__init__(tokenizer, encoder)
+        self.fields, self.cells = nn.ModuleList(fields), cells
+        self.cell_count, self.max_tokens = (
+            0 if cells is None else len(cells.density.order),
+            tokenizer.max_tokens,
+        )
+        self.usual, self.gains = nn.Buffer(usual), nn.Buffer(gains)
+
+    def evaluate(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        cells, tokens = rows[:, : self.cell_count], rows[:, self.cell_count :].reshape(-1, self.max_tokens)
+        absent = (tokens[:, :1] < 0).reshape(-1, len(self.fields), 1)
+        embeddings = self.encoder(torch.cat([tokens[:, :1].clamp(min=0), tokens[:, 1:]], 1))[0]
+        embeddings = embeddings.reshape(-1, len(self.fields), embeddings.size(1))
+        log_probs, scores = [], []
+        for index, field in enumerate(self.fields):
+            log_prob, own = field(embeddings[:, index], cells)
+            log_probs.append(log_prob)
+            scores.append(own - 1e6 * absent[:, index].double())
+        if self.cells is not None:
+            log_prob, score = self.cells(cells)
+            log_probs.append(log_prob)
+            scores.append(score[:, None])
+        return torch.stack(log_probs).sum(0), self.combine(torch.cat(scores, 1))
+
+    def combine(self, scores: Tensor) -> Tensor:
+        nats = (scores - self.usual) * self.gains
+        highest = nats.amax(1)
+        return highest + (nats - highest[:, None]).clamp(min=-50).float().exp().sum(1).log().double()
+
+
+def rebuild(manifest: Manifest, weights: dict[str, Tensor]) -> TextModule | RecordModule:
+    """The plain torch module of a saved version, from its manifest and weights, to export again."""
+    manifest, weights = upgrade_manifest(manifest), upgrade_weights(weights)
+    tokenizer, encoder = (
+        Tokenizer(**manifest["schema"]["tokenizer"]),
+        build_encoder(manifest["backbone"]["layout"]),
+    )
+
+    def under(prefix: str) -> dict[str, Tensor]:
+        return {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}
+
+    def parts(prefix: str, entry: DensityEntry) -> tuple[EmbeddingDensity, TextScorer]:
+        mean, deviation = weights[prefix + "density.mean"], weights[prefix + "density.deviation"]
+        with seeded(0):
+            features = TableDensity(feature_columns(len(mean)), Architecture(**entry["architecture"]))
+        features.flow.restore(entry)
+        return EmbeddingDensity(mean, deviation, features), TextScorer(**under(prefix + "scorer."))
+
+    module: TextModule | RecordModule
+    if "texts" not in manifest["schema"]:
+        module = TextModule(tokenizer, encoder, *parts("", manifest["density"]))
+    else:
+        fields, cells = [], None
+        for index, entry in enumerate(manifest["backbone"]["densities"]):
+            mismatch = under(f"fields.{index}.mismatch.")
+            fields.append(
+                TextField(*parts(f"fields.{index}.", entry), Mismatch(**mismatch) if mismatch else None)
+            )
+        if (schema := manifest["schema"]["table"]) is not None:
+            cells = table.rebuild(
+                {**manifest, **manifest["backbone"]["beside"], "schema": schema}, under("cells.")
+            )
+        module = RecordModule(tokenizer, encoder, fields, cells, weights["usual"], weights["gains"])
+    module.load_state_dict(weights)
+    return module.eval()

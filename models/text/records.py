@@ -1,0 +1,255 @@
+"""Rows of a table that has texts beside its other columns."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from flowgauge.models.errors import InputError
+from flowgauge.models.manifest import Manifest
+from flowgauge.models.schema import Evaluate, Reasons
+from flowgauge.models.table.containers import (
+    Frame,
+    are_positions,
+    are_records,
+    as_table,
+    columns_of,
+    labels_of,
+)
+from flowgauge.models.table.names import find_names
+from flowgauge.models.table.schema import TableSchema
+from flowgauge.models.text.reasons import explain_words, quote_words
+from flowgauge.models.text.schema import NO_WAY_BACK, TextSchema
+from flowgauge.models.text.sources import text_of, texts_of_column
+from flowgauge.models.text.tokenizer import PADDING, Tokenizer, count_tokens
+
+SLIGHT = 0.1  # nats
+
+
+def _importance(reason: dict[str, Any]) -> tuple[bool, bool, float]:
+    """If no one change matters, the words come first: in a text that is all strange, none does."""
+    matters = reason["contribution"] > SLIGHT
+    return matters, not matters and "tokens" in reason, reason["contribution"]
+
+
+class RecordSchema(TextSchema):
+    """A float64 row holds the cells of `table`, if there are any, and then the tokens of each of `texts`.
+
+    `related` numbers the table's columns that the texts tell something about.
+    """
+
+    unit = "row"
+    named = True
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        texts: list[str],
+        table: TableSchema | None,
+        source_names: list[str],
+        related: Sequence[int] = (),
+    ) -> None:
+        super().__init__(tokenizer)
+        self.texts, self.source_names, self.related = texts, source_names, list(related)
+        self.table = table and TableSchema(table.columns, source_names, named=True)
+        self.columns = table.columns if table else []
+        needed = {*texts, *(table.names if table else ())}
+        self.names = [name for name in source_names if name in needed]
+        self.width = len(self.columns) + len(texts) * tokenizer.max_tokens
+        self.lengths = self._lengths
+
+    def to_manifest(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "texts": self.texts,
+            "table": self.table and self.table.to_manifest(),
+            "source_names": self.source_names,
+            "related": self.related,
+            "tokenizer": asdict(self.tokenizer),
+        }
+
+    @classmethod
+    def from_manifest(cls, entry: dict[str, Any]) -> "RecordSchema":
+        table = entry["table"] and TableSchema.from_manifest(entry["table"])
+        return cls(
+            Tokenizer(**entry["tokenizer"]), entry["texts"], table, entry["source_names"], entry["related"]
+        )
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "named": True,
+            "texts": self.texts,
+            "max_tokens": self.tokenizer.max_tokens,
+            "columns": self.table.describe()["columns"] if self.table else [],
+            "ignored": [name for name in self.source_names if name not in self.names],
+        }
+
+    def example(self, count: int) -> np.ndarray:
+        cells = [self.table.example(count)] if self.table else []
+        return np.hstack(cells + [self.tokenizer.example(count)] * len(self.texts), dtype=np.float64)
+
+    def _lengths(self, rows: np.ndarray) -> np.ndarray:
+        return len(self.texts) * np.maximum(1, count_tokens(self._tokens(rows)).max(1))
+
+    def _tokens(self, rows: np.ndarray) -> np.ndarray:
+        """A view of [rows, texts, tokens]."""
+        return rows[:, len(self.columns) :].reshape(len(rows), len(self.texts), self.tokenizer.max_tokens)
+
+    def from_json(self, inputs: list[Any], latent: bool = False, rows_before: int = 0) -> np.ndarray:
+        if latent:
+            raise InputError(NO_WAY_BACK)
+        return self._from_records(inputs, rows_before, takes_text=False)
+
+    def _from_records(self, inputs: list[Any], rows_before: int, takes_text: bool) -> np.ndarray:
+        records, texts = [], []
+        for at, row in enumerate(inputs, rows_before):
+            try:
+                records.append(self._record(row))
+                texts += self._texts_of_record(records[-1])
+            except InputError as error:
+                raise InputError(f"row {at + 1} (inputs[{at}]): {error}") from None
+        cells = (
+            self.table.reader.from_json(records, rows_before, takes_text) if self.table and records else None
+        )
+        return self._joined(cells, texts)
+
+    def _record(self, row: Any) -> dict[Any, Any]:
+        if not isinstance(row, dict | list):
+            raise InputError(f"it must be an object with the columns {', '.join(self.names[:10])}")
+        return row if isinstance(row, dict) else dict(zip(self._in_order(len(row)), row, strict=True))
+
+    def _in_order(self, count: int) -> Sequence[str]:
+        """The names of so many cells that have none."""
+        if count not in (len(self.names), len(self.source_names)):
+            raise InputError(f"there are {count} columns, but the model expects {len(self.names)}")
+        return self.names if count == len(self.names) else self.source_names
+
+    def _texts_of_record(self, record: dict[Any, Any]) -> list[str]:
+        cells = list(record.values())
+        return [text_of(cells[at]) for at in find_names(self.texts, list(record), self.source_names)]
+
+    def _with_names(self, data: Any) -> Frame:
+        frame = data if isinstance(data, Frame) else pd.DataFrame(as_table(data))
+        if isinstance(frame, pa.Table) or not are_positions(labels_of(frame)):
+            return frame
+        return frame.set_axis(list(self._in_order(frame.shape[1])), axis=1)
+
+    def _texts_of_frame(self, frame: Frame) -> list[tuple[str, ...]]:
+        columns, places = columns_of(frame), find_names(self.texts, labels_of(frame), self.source_names)
+        return list(zip(*(texts_of_column(columns[at]) for at in places), strict=True))
+
+    def from_python(self, data: Any, latent: bool = False) -> np.ndarray:
+        if latent:
+            raise InputError(NO_WAY_BACK)
+        if are_records(data) or (isinstance(data, list) and all(isinstance(row, str) for row in data)):
+            return self._from_records(data, 0, takes_text=True)
+        frame = self._with_names(data)
+        return self.beside(self.table.from_frame(frame) if self.table else None, frame)
+
+    def beside(self, cells: np.ndarray | None, frame: Frame) -> np.ndarray:
+        """The rows of a frame whose other cells have been read already."""
+        return self._joined(
+            cells, [text for row in self._texts_of_frame(self._with_names(frame)) for text in row]
+        )
+
+    def _joined(self, cells: np.ndarray | None, texts: list[str]) -> np.ndarray:
+        tokens = self.tokenizer(texts).reshape(-1, self.width - len(self.columns))
+        return np.hstack(
+            [np.empty((len(tokens), len(self.columns))) if cells is None else cells, tokens], dtype=np.float64
+        )
+
+    def to_frame(self, rows: np.ndarray) -> pd.DataFrame:
+        """With the texts left empty, since tokens do not give them back."""
+        frame = (
+            self.table.to_frame(self.current_cells(rows))
+            if self.table
+            else pd.DataFrame(index=range(len(rows)))
+        )
+        return frame.assign(**dict.fromkeys(self.texts, ""))[list(self.names)]
+
+    def as_sent(self, source: Any, indices: Sequence[int]) -> list[Any]:
+        if isinstance(source, list):
+            source = [self._record(source[index]) for index in indices]
+            indices, texts = range(len(source)), list[Sequence[str]](map(self._texts_of_record, source))
+        else:
+            source = self._with_names(source)
+            texts = list(self._texts_of_frame(source))
+        cells = self.table.as_sent(source, indices) if self.table else [{}] * len(indices)
+        return [
+            own | dict(zip(self.texts, texts[at], strict=True))
+            for own, at in zip(cells, indices, strict=True)
+        ]
+
+    def explain(self, evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
+        explanations = []
+        for row in rows:
+            reasons = self._cell_reasons(evaluate, row, top)
+            for index in range(len(self.texts)):
+                reasons += self._word_reasons(evaluate, row, index)
+            explanations.append(sorted(reasons, key=_importance, reverse=True)[:top])
+        return explanations
+
+    def _word_reasons(self, evaluate: Evaluate, row: np.ndarray, index: int) -> Reasons:
+        def score(tokens: np.ndarray) -> np.ndarray:
+            trials = np.tile(row, (len(tokens), 1))
+            self._tokens(trials)[:, index] = tokens
+            return evaluate(trials)[1]
+
+        return explain_words(self.tokenizer, score, self._tokens(row[None])[0, index], self.texts[index])
+
+    def _cell_reasons(self, evaluate: Evaluate, row: np.ndarray, top: int) -> Reasons:
+        """The table's own reasons, and for a column that goes with the texts, the value that suits them."""
+        if self.table is None:
+            return []
+        count = len(self.columns)
+
+        def without_texts(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return evaluate(np.pad(cells, [(0, 0), (0, self.width - count)], constant_values=PADDING))
+
+        score, own = evaluate(row[None])[1][0], without_texts(row[None, :count])[1][0]
+        reasons = {
+            reason["column"]: reason
+            for reason in self.table.explain(without_texts, row[None, :count], top)[0]
+        }
+        share = np.exp(min(own - score, 0))  # of the soft maximum
+        for reason in reasons.values():
+            rest = np.log(max(1 - share, 1e-6)) if share < 1 - 1e-6 else -np.inf
+            reason["contribution"] = float(
+                -np.logaddexp(rest, np.log(max(share, 1e-300)) - reason["contribution"])
+            )
+        for index in self.related if score > 0 else ():
+            column = self.columns[index]
+            trials = np.tile(row, (len(column.usual_values()), 1))
+            trials[:, index] = column.usual_values()
+            falls = score - evaluate(trials)[1]
+            if falls.max() > reasons.get(column.field, {}).get("contribution", 0):
+                reasons[column.field] = {
+                    "column": column.field,
+                    "value": self.table.show(index, row[index]),
+                    "expected": self.table.show(index, trials[falls.argmax(), index]),
+                    "contribution": float(falls.max()),
+                }
+        return list(reasons.values())
+
+    def quote(self, reasons: Reasons, sent: Any) -> None:
+        if self.table:
+            self.table.quote([reason for reason in reasons if reason["column"] not in self.texts], sent)
+        for name in self.texts:
+            quote_words(
+                self.tokenizer, [reason for reason in reasons if reason["column"] == name], sent[name]
+            )
+
+    def count_novelties(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        return self.table.count_novelties(self.current_cells(rows)) if self.table else None
+
+    def current_cells(self, rows: np.ndarray) -> np.ndarray:
+        return rows[:, : len(self.columns)]
+
+    def _column_facts(self, manifest: Manifest) -> dict[str, str]:
+        related = ", ".join(dict.fromkeys(self.columns[index].field for index in self.related))
+        facts = {"text columns": ", ".join(self.texts)} | ({"they go with": related} if related else {})
+        return facts if self.table else facts | super()._column_facts(manifest)

@@ -1,0 +1,1 @@
+"""Training on texts, alone or beside a table's other columns."""
