@@ -54,3 +54,24 @@ def as_matrix(frame: Frame, positions: list[int]) -> np.ndarray | None:
     if not all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds):
         return None
     return chosen.to_numpy(np.float32 if kinds == {np.dtype(np.float32)} else np.float64)
+
+
+class MatrixBuilder:
+    """Joins columns into a matrix. `np.stack` would hold them twice; this frees them a band at a time."""
+
+    def __init__(self, rows: int, bands: int = 8) -> None:
+        self._rows, self._width = rows, 0
+        self._bands = [bytearray() for _ in range(bands)]
+
+    def extend(self, columns: list[np.ndarray]) -> None:
+        self._width += len(columns)
+        for column in columns:
+            parts = np.array_split(np.ascontiguousarray(column, np.float64), len(self._bands))
+            for band, part in zip(self._bands, parts, strict=True):
+                band += part.data
+
+    def build(self) -> np.ndarray:
+        matrix = np.empty((self._rows, self._width))
+        for part in np.array_split(matrix, len(self._bands)):
+            part[:] = np.frombuffer(self._bands.pop(0)).reshape(self._width, len(part)).T
+        return matrix
