@@ -6,7 +6,7 @@ import pickle
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -111,7 +111,7 @@ def _scores(files: list[Path], job: dict[str, Any]) -> Iterator[pd.DataFrame]:
     paths = ray.data.from_arrow([pa.table({"path": [str(path)]}) for path in files])
     paths.context.execution_options.preserve_order = True
     paths.context.enable_progress_bars = False
-    results = paths.map_batches(_score_on_worker, fn_kwargs=job, batch_size=None, batch_format="pyarrow")
+    results = paths.map_batches(partial(_score_on_worker, **job), batch_size=None, batch_format="pyarrow")
     has_rows = False
     try:
         for row in results.iter_rows():

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, pairwise, zip_longest
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,8 @@ def to_frames(read_chunks: Callable[[], Iterable[pa.Table]], name: str) -> Itera
     """The index is each row's position in the table. Columns without names are labelled 0, 1, 2 and so on."""
     rows = 0
     try:
-        for chunk, following in pairwise(chain(filter(len, read_chunks()), [None])):
+        chunks: Iterable[Any] = chain(filter(len, read_chunks()), [None])
+        for chunk, following in pairwise(chunks):
             may_be_totals = following is None and rows + len(chunk) > 2 and _is_called_total(chunk)
             if may_be_totals and _adds_up(chunk[-1:], read_chunks() if rows else [chunk]):
                 notify(f"{name} ends with a row of totals, which is skipped.")
