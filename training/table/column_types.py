@@ -25,7 +25,7 @@ from flowgauge.models.table.cells import (
     to_arrow,
 )
 from flowgauge.models.table.column import Column, field_name
-from flowgauge.models.table.containers import are_positions, columns_of
+from flowgauge.models.table.containers import MatrixBuilder, are_positions, columns_of
 from flowgauge.models.table.fields import fields_of
 from flowgauge.models.table.names import find_names
 from flowgauge.models.table.reading.evidence import Evidence
@@ -80,7 +80,7 @@ def interpret(frame: pd.DataFrame, options: Options) -> Table:
     types = dict(zip(meant(options.types), options.types.values(), strict=True))
     evidence = Evidence(lambda: [frame])
     columns: list[Column] = []
-    values: list[np.ndarray] = []
+    values = MatrixBuilder(len(frame))
     earlier: dict[str, Any] = {}
     for position, (name, raw) in enumerate(zip(names, columns_of(frame), strict=True)):
         if name in ignored:
@@ -99,7 +99,7 @@ def interpret(frame: pd.DataFrame, options: Options) -> Table:
                     ignored[field] = reason
                 else:
                     columns += own
-                    values += numbers
+                    values.extend(numbers)
         except CellError as error:
             advice = "" if kind else f"; correct it, or pass --type {shlex.quote(f'{name}=category')}"
             raise InputError(f"{place(error.index)}, column {field!r}: {error}{advice}") from None
@@ -107,7 +107,7 @@ def interpret(frame: pd.DataFrame, options: Options) -> Table:
         raise NothingToModelError(ignored)
     _check_names([column.name for column in columns])
     schema = TableSchema(columns, names, not are_positions(list(frame.columns)))
-    return Table(schema, schema.reader.finite(np.stack(values, axis=1), place), ignored)
+    return Table(schema, schema.reader.finite(values.build(), place), ignored)
 
 
 def _check_names(names: list[str]) -> None:
