@@ -24,7 +24,7 @@ COPY flowgauge flowgauge/
 COPY models models/
 COPY training training/
 COPY service service/
-# "images" adds what image models need.
+# "images" and "text" add what those kinds of model need.
 ARG EXTRAS=
 RUN pip install -c constraints.txt ".${EXTRAS:+[$EXTRAS]}"
 

@@ -21,7 +21,7 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy -p flowgauge
 
 bench-install: .venv/.installed
-	$(PIP) --editable '.[bench,images]'
+	$(PIP) --editable '.[bench,images,text]'
 
 # Checks the CUDA path, then times it against zuko.
 gpu: .venv/.installed-dev bench-install
@@ -38,7 +38,7 @@ check-highest: RESOLUTION := highest
 check-lowest check-highest: check-%: wheel
 	$(UV) venv --quiet --clear --python $(PYTHON) $(ENVS)/$*
 	$(UV) pip install --quiet --python $(ENVS)/$* --resolution $(RESOLUTION) \
-	  --requirements pyproject.toml --extra images --extra ray $(ENVS)/dist/*.whl
+	  --requirements pyproject.toml --extra images --extra ray --extra text $(ENVS)/dist/*.whl
 	env -u PYTHONPATH $(ENVS)/$*/bin/python tests/main_job.py $* \
 	  $(if $(DATA),--data '$(DATA)') $(if $(SCORE),--score '$(SCORE)')
 
@@ -57,5 +57,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP) --editable '.[dev,images,ray]'
+	$(PIP) --editable '.[dev,images,ray,text]'
 	touch $@ .venv/.installed

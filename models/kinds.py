@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from flowgauge.models.schema import Schema
 
 # Training asks each in turn whether the data is its own, so the most general one comes last.
-KINDS = ("series", "image", "defects", "table")
+KINDS = ("series", "image", "defects", "text", "table")
 
 
 def load_schema(entry: dict[str, Any]) -> "Schema":

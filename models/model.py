@@ -174,7 +174,9 @@ class Model:
         tries_cpu = self._may_use_cpu and not self.schema.is_costly and any(self._graphs.values())
         graph = self.graph(method) if self.device.type == "cpu" or tries_cpu else None
         example = self.example(method)
-        return fastest_engine(self.module, method, example, graph, self.device, chunk_rows, self._threads)
+        return fastest_engine(
+            self.module, method, example, graph, self.device, chunk_rows, self._threads, self.schema.lengths
+        )
 
     def warm_up(self) -> None:
         for method in self.fast_methods:
@@ -249,9 +251,8 @@ class Model:
     ) -> np.ndarray:
         """The input to `sample` for one caller, so a seeded draw is the same whoever shares its batch."""
         if not self.can_sample:
-            raise InputError(
-                "this model scores embeddings of images and cannot sample; train with --arch glow for that"
-            )
+            hint = "; train with --arch glow for that" if self.schema.kind == "image" else ""
+            raise InputError(f"this model scores embeddings of {self.schema.kind}s and cannot sample{hint}")
         if n < 1 or not 0 <= temperature <= 100 or (isinstance(seed, int | np.integer) and seed < 0):
             raise InputError("n must be at least 1, the temperature from 0 to 100, and the seed not negative")
         noise = self._normal(n, seed, temperature)

@@ -67,6 +67,8 @@ class Schema(ABC):
     # How many earlier rows a row is judged by. If there are any, the rows of one call are one another's
     # history, so a call must be converted whole and apart from other callers'. The result may be LazyRows.
     history_rows: int = 0
+    # If rows are padded, as texts are, it gives their lengths. Engines then run rows of like length together.
+    lengths: Callable[[np.ndarray], np.ndarray] | None = None
     reason_parts: ClassVar[tuple[str, ...]] = ("value", "expected")  # what `score` writes beside the column
 
     # These stay empty where a row is a single value, such as an image.
@@ -123,6 +125,11 @@ class Schema(ABC):
     @abstractmethod
     def as_sent(self, source: Any, indices: Sequence[int]) -> list[Any]:
         """Some rows of what a `from_` method has accepted, for JSON, with no value but the caller's own."""
+
+    @property
+    def most_reasons(self) -> int:
+        """How many reasons a row can have."""
+        return len(self.columns)
 
     def context(self) -> "Schema | None":
         """The schema of what a sample must be given, if the density is conditional."""

@@ -60,7 +60,7 @@ def check_export(model: Model, script: bytes) -> None:
     reloaded = torchscript.load(script, model.device)
     for method in model.fast_methods:
         trained, exported = (
-            torch_engine(module, method, model.device, model.schema.chunk_rows)
+            torch_engine(module, method, model.device, model.schema.chunk_rows, model.schema.lengths)
             for module in (model.module, reloaded)
         )
         example = model.example(method)

@@ -3,6 +3,16 @@ function init(args)
   wrk.method = "POST"
   wrk.body = io.open(args[1], "rb"):read("*a")
   wrk.headers["Content-Type"] = args[2]
+  if args[2] == "application/jsonl" then -- each line is a body of its own, and they take turns
+    wrk.headers["Content-Type"] = "application/json"
+    local requests, sent = {}, 0
+    for line in io.lines(args[1]) do requests[#requests + 1] = wrk.format(nil, nil, nil, line) end
+    wrk.request = function()
+      sent = sent + 1
+      return requests[sent % #requests + 1]
+    end
+    request = wrk.request
+  end
 end
 
 function done(summary, latency)

@@ -18,11 +18,13 @@ from flowgauge.models.schema import ARROW, NPY
 from flowgauge.models.table.cells import spell, to_arrow
 from flowgauge.models.table.containers import are_positions, are_records, as_table, columns_of
 from flowgauge.models.table.names import find_names
+from flowgauge.models.text.sources import texts_of
 
 if TYPE_CHECKING:
     from flowgauge.models.image.sources import Images
 
 BATCH_ROWS, BATCH_CELLS = 20_000, 1_000_000
+BATCH_TEXTS = 256  # a long one may take the model a tenth of a second
 
 
 class Body(NamedTuple):
@@ -56,9 +58,9 @@ class Part(ABC):
 
 
 class Table(Part):
-    def __init__(self, frame: pd.DataFrame) -> None:
+    def __init__(self, frame: pd.DataFrame, most_rows: int = BATCH_ROWS) -> None:
         self.table = plain_table(frame)
-        self.batch_rows = max(1, min(BATCH_ROWS, BATCH_CELLS // max(1, frame.shape[1])))
+        self.batch_rows = max(1, min(most_rows, BATCH_CELLS // max(1, frame.shape[1])))
 
     def __len__(self) -> int:
         return len(self.table)
@@ -102,7 +104,13 @@ class Files(Part):
 def as_parts(rows: Any, description: dict[str, Any]) -> Iterator[Part]:
     """`description` is the model's entry in `/models`."""
     if description["names"]:
-        yield Table(as_frame(rows, description))
+        yield Table(
+            as_frame(rows, description), BATCH_TEXTS if "texts" in description["schema"] else BATCH_ROWS
+        )
+    elif description["schema"]["kind"] == "text":
+        yield Table(
+            pd.DataFrame({"text": as_texts(rows, description["schema"]["column"])}, dtype=object), BATCH_TEXTS
+        )
     else:
         # Brought to the model's size here, by the model's own code, which needs torch.
         from flowgauge.models.image.sources import open_images
@@ -110,6 +118,14 @@ def as_parts(rows: Any, description: dict[str, Any]) -> Iterator[Part]:
         schema: Any = load_schema(description["schema"])
         images = open_images(rows)
         yield from [Files(images, schema.white)] if schema.is_tiled else map(Pixels, schema.batches(images))
+
+
+def as_texts(rows: Any, column: str | None) -> list[str]:
+    if not isinstance(rows, str | os.PathLike):
+        return texts_of(rows, column)
+    from flowgauge.training.text.files import read_texts
+
+    return texts_of(pd.concat(read_texts(Path(rows), [column or "text"])), column)
 
 
 def as_frame(rows: Any, description: dict[str, Any]) -> pd.DataFrame:

@@ -53,12 +53,13 @@ def train(
     group: Annotated[str | None, Option(metavar="COL", help="Keep the rate for new values of COL.")] = None,
     segment: Annotated[str | None, Option(metavar="COL", help="Keep the rate within each value.")] = None,
     label: Annotated[str | None, Option(metavar="COL", help="1 marks a known anomaly.")] = None,
+    classes: Annotated[str | None, Option(metavar="COL", help="For texts: their intents or topics.")] = None,
     contamination: Annotated[float, Option(metavar="R", help="The share of unlabelled anomalies.")] = 0.0,
     time: Annotated[str | None, Option(metavar="COL", help="Model a time series in this order.")] = None,
     series: Annotated[str | None, Option(metavar="COL", help="The machine or entity of each row.")] = None,
     window: Annotated[int | None, Option(help="How many earlier rows a row is judged by.")] = None,
     false_alarm_rate: Annotated[float | None, Option(help="By default 0.01, or what few rows allow.")] = None,
-    backbone: Annotated[str | None, Option(help="For images: a Hugging Face name or a folder.")] = None,
+    backbone: Annotated[str | None, Option(help="The encoder: a Hugging Face name or a folder.")] = None,
     image_size: Annotated[int | None, Option(help="For images: the side that the backbone sees.")] = None,
     candidate: Candidate = False,
     config: Config = None,
@@ -80,6 +81,7 @@ def train(
         group=group,
         segment=segment,
         label=label,
+        classes=classes,
         contamination=contamination,
         time=time,
         series=series,
@@ -108,15 +110,23 @@ def audit(
     group: Annotated[
         str | None, Option(metavar="COL", help="Score rows without others of their value.")
     ] = None,
+    backbone: Annotated[str | None, Option(help="For texts: a Hugging Face name or a folder.")] = None,
     seed: int = 0,
     device: Device = "auto",
 ) -> None:
-    """Rank a table's own rows from the most unusual, each scored by models that never saw it."""
+    """Rank a file's own rows from the most unusual, each scored by models that never saw it."""
     options = Options(
-        ignore=ignore or (), types=pairs(types, "--type COL=TYPE"), group=group, seed=seed, device=device
+        ignore=ignore or (),
+        types=pairs(types, "--type COL=TYPE"),
+        group=group,
+        backbone=backbone,
+        seed=seed,
+        device=device,
     )
     spare("--out", out, data)
     from flowgauge.training.files import write_csv
     from flowgauge.training.offline.audit import audit
+    from flowgauge.training.text.audit import audit_texts
+    from flowgauge.training.text.examples import holds_texts
 
-    write_csv(out, [audit(data, options, top)])
+    write_csv(out, [(audit_texts if holds_texts(data, options) else audit)(data, options, top)])

@@ -30,7 +30,9 @@ _History = Annotated[
 
 
 class RowsRequest(Request):
-    inputs: list[Row] = Field(description="Lists in training order, objects by column name, or base64 images")
+    inputs: list[Row] = Field(
+        description="Lists in training order, objects by column name, texts or base64 images"
+    )
     model: _Model = None
 
 

@@ -10,3 +10,4 @@ export * as defects from "./defects/view.js";
 export * as image from "./image/view.js";
 export * as series from "./series/view.js";
 export * as table from "./table/view.js";
+export * as text from "./text/view.js";

@@ -53,7 +53,8 @@ class Runner:
         self._bulk: dict[str, Batcher] = {}
         for name in OPERATIONS:
             is_slow = name == "explain" or self.schema.is_costly
-            max_rows = min(settings.max_batch_rows, SLOW_BATCH_ROWS) if is_slow else settings.max_batch_rows
+            slow_rows = SLOW_BATCH_ROWS if name == "explain" else max(SLOW_BATCH_ROWS, self.schema.chunk_rows)
+            max_rows = min(settings.max_batch_rows, slow_rows) if is_slow else settings.max_batch_rows
             work, metrics = getattr(self._operations, name), BatchMetrics(shared, self.name, name)
             self._small[name] = Batcher(work, max_rows, metrics, may_use_loop=not is_slow)
             self._bulk[name] = Batcher(work, max_rows, metrics, may_use_loop=not is_slow)

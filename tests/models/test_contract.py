@@ -19,6 +19,7 @@ from flowgauge.models.kinds import KINDS, load_schema
 from flowgauge.training.offline.score import score_file
 from tests.series import sensors
 from tests.tables import mixed_rows
+from tests.texts import requests, tiny_encoder
 
 CLOSE = {"rtol": 1e-3, "atol": 1e-3}
 
@@ -70,7 +71,24 @@ def series_case(folder):
     return Case(sensors(1000), fresh, write, lambda: write().read_bytes(), {"time": "time"})
 
 
-CASES = {"series": series_case, "table": table_case, "image": image_case, "defects": defects_case}
+def text_case(folder):
+    fresh = requests(6, seed=1)["text"].tolist()
+
+    def write():
+        (folder / "texts.txt").write_text("\n".join(fresh))
+        return folder / "texts.txt"
+
+    body = "\n".join(["text", *fresh]).encode
+    return Case(requests(200)["text"].tolist(), fresh, write, body, {"backbone": tiny_encoder(folder)})
+
+
+CASES = {
+    "series": series_case,
+    "table": table_case,
+    "image": image_case,
+    "defects": defects_case,
+    "text": text_case,
+}
 
 
 @pytest.fixture(scope="module", params=KINDS)

@@ -24,7 +24,7 @@ from flowgauge.training.files.typed_formats import FORMATS, parquet_files, read_
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
 _NOT_UNPACKED = (EOFError, zlib.error, lzma.LZMAError, BadZipFile)
-_DAMAGE = (OSError, ValueError, pa.ArrowException, CalamineError, *_NOT_UNPACKED)
+DAMAGE = (OSError, ValueError, pa.ArrowException, CalamineError, *_NOT_UNPACKED)
 
 
 def read_table(path: Path) -> pd.DataFrame:
@@ -47,7 +47,7 @@ def read_batches(path: Path, wanted: Collection[str] = ()) -> Iterator[pd.DataFr
         yield from to_frames(lambda: _chunks(path, wanted), str(path))
     except InputError:
         raise
-    except _DAMAGE as error:
+    except DAMAGE as error:
         cause = " ".join(str(error).split()).rstrip(".")
         raise InputError(f"{path} cannot be read as a {path.suffix or 'table'} file: {cause}.") from error
 
@@ -65,11 +65,11 @@ def _chunks(path: Path, wanted: Collection[str]) -> Iterator[pa.Table]:
     inner = _only_member(path) if suffix == ".zip" else path.stem if suffix in _CODECS else path.name
     if (suffix := Path(inner).suffix.lower()) in FORMATS:
         raise InputError(f"{path} holds {inner}; unpack it first.")
-    source = Source(str(path), partial(_open_bytes, path))
+    source = Source(str(path), partial(open_bytes, path))
     return read_json(source, wanted) if suffix in (".json", ".jsonl", ".ndjson") else read_delimited(source)
 
 
-def _open_bytes(path: Path) -> IO[bytes]:
+def open_bytes(path: Path) -> IO[bytes]:
     suffix = path.suffix.lower()
     if suffix == ".zip":
         with ZipFile(path) as archive:

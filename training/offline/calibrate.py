@@ -97,7 +97,8 @@ def _score(model: Model, data: Path) -> tuple[Scored, Scored]:
 
     def scored(rows: np.ndarray, is_anomaly: np.ndarray) -> Scored:
         cells = rows[:, :width] if width else np.empty((len(rows), 0))  # its history, if any, comes after
-        return Scored(model.evaluate(rows)[1], cells, fingerprints(cells if width else rows), is_anomaly)
+        prints = fingerprints(cells if model.schema.history_rows else rows)
+        return Scored(model.evaluate(rows)[1], cells, prints, is_anomaly)
 
     parts, planted = [], None
     for frame, rows in read_rows(model, data):

@@ -59,7 +59,7 @@ def _list_rows(model: Model, data: Path, wanted: np.ndarray) -> list[dict[str, A
     found, start, identifiers = {}, 0, pipeline(model.schema.kind).identifiers
     for frame, rows in read_rows(model, data) if len(wanted) else ():
         own = [int(at) - start for at in wanted if start <= at < start + len(rows)]
-        can_explain = own and model.schema.columns
+        can_explain = own and model.schema.most_reasons
         explained = explain_as_sent(model, frame, rows, own, REASONS) if can_explain else [[]] * len(own)
         for at, reasons in zip(own, explained, strict=True):
             names = {name: frame[name].iloc[at] for name in identifiers if name in frame}

@@ -92,7 +92,7 @@ def reason_columns(schema: Schema, explanations: list[Reasons], flagged: list[in
     parts = {"column": "reason_{}"} | {part: part + "_{}" for part in schema.reason_parts}
     columns = {
         title.format(rank + 1): [row[rank][key] if rank < len(row) else None for row in explanations]
-        for rank in range(min(REASONS, len(schema.columns)))
+        for rank in range(min(REASONS, schema.most_reasons))
         for key, title in parts.items()
     }
     return pd.DataFrame(columns, flagged, dtype=object)
