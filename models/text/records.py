@@ -226,7 +226,8 @@ class RecordSchema(TextSchema):
             trials = np.tile(row, (len(column.usual_values()), 1))
             trials[:, index] = column.usual_values()
             falls = score - evaluate(trials)[1]
-            if falls.max() > reasons.get(column.field, {}).get("contribution", 0):
+            # Unless a value makes the row normal, the fault is the text's.
+            if falls.max() >= score and falls.max() > reasons.get(column.field, {}).get("contribution", 0):
                 reasons[column.field] = {
                     "column": column.field,
                     "value": self.table.show(index, row[index]),
@@ -253,3 +254,8 @@ class RecordSchema(TextSchema):
         related = ", ".join(dict.fromkeys(self.columns[index].field for index in self.related))
         facts = {"text columns": ", ".join(self.texts)} | ({"they go with": related} if related else {})
         return facts if self.table else facts | super()._column_facts(manifest)
+
+    def facts(self, manifest: Manifest) -> dict[str, str]:
+        facts = super().facts(manifest)
+        facts["privacy"] += " It also holds other cells of training rows." if self.table else ""
+        return facts

@@ -29,7 +29,7 @@ from flowgauge.training.text.repeats import find_repeats
 MOST_CLASSES = 1000
 RARELY_EMPTY = 0.001  # fewer empty texts than this are mistakes, and too few to disturb the rate
 LEAST_TEXTS = 10
-HEAD_CELLS = 1000
+HEAD_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,14 @@ def holds_texts(data: Any, options: Options) -> bool:
         return False
     with suppress(InputError, TypeError):  # which training a table will report
         head = next(read_batches(data)) if isinstance(data, Path) else _read(data, options)
-        if _candidates(head, options):
-            frame = _read(data, options)
-            return bool(names := _candidates(frame, options)) and _beside(frame, names, options)[0] is None
+        # Most tables show in their first rows that they have more than texts.
+        return _has_only_texts(head[:HEAD_ROWS], options) and _has_only_texts(_read(data, options), options)
     return False
+
+
+def _has_only_texts(frame: pd.DataFrame, options: Options) -> bool:
+    names = _candidates(frame, options)
+    return bool(names) and _beside(frame, names, options)[0] is None
 
 
 def open_texts(data: Any, options: Options) -> Texts:
@@ -212,7 +216,7 @@ def _candidates(frame: pd.DataFrame, options: Options) -> list[str]:
     for name, raw in zip(map(str, frame.columns), columns_of(frame), strict=True):
         if name in unclaimed and raw.dtype.kind in "OU" and is_text(cells := to_arrow(raw)):
             cells = cells.cast(pa.large_string()).drop_null()
-            if usual_word_count(cells[:HEAD_CELLS].to_pylist()) < 2:
+            if usual_word_count(cells[:HEAD_ROWS].to_pylist()) < 2:
                 continue
             distinct = cells.unique().to_pylist()
             free += [name] * is_free_text(distinct, len(cells))
