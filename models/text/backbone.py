@@ -157,7 +157,7 @@ def _load_tokenizer(files: _Files, folder: str, network: Any) -> Tokenizer:
     max_tokens = min(settings.get("max_seq_length") or loaded.model_max_length, positions, MOST_TOKENS)
     whole = files.json("config_sentence_transformers.json")
     prompt = (whole.get("prompts") or {}).get(whole.get("default_prompt_name")) or ""
-    return Tokenizer(Tokenizer.pack(backend.to_str()), max_tokens, prompt)
+    return Tokenizer(Tokenizer.pack(backend.to_str()), max_tokens, prompt, loaded.unk_token_id)
 
 
 def _pooling_names(settings: dict[str, Any]) -> list[str]:

@@ -15,7 +15,7 @@ from flowgauge.models.table import module as table
 from flowgauge.models.table.column import Column
 from flowgauge.models.table.density.joint import TableDensity
 from flowgauge.models.text.backbone import build_encoder
-from flowgauge.models.text.scorer import Mismatch, TextScorer
+from flowgauge.models.text.scorer import Illegible, Mismatch, TextScorer
 from flowgauge.models.text.tokenizer import Tokenizer
 
 # Of a feature's spread. Embeddings lie on a sphere or a plane, where a density would grow without bound.
@@ -69,31 +69,35 @@ class _Encoding(nn.Module):
         return self.evaluate(rows)[1]
 
 
-class TextModule(_Encoding):
-    def __init__(
-        self, tokenizer: Tokenizer, encoder: nn.Module, density: EmbeddingDensity, scorer: TextScorer
-    ) -> None:
-        super().__init__(tokenizer, encoder)
-        self.density, self.scorer = density, scorer
-
-    def evaluate(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        embeddings = self.encoder(rows)[0]
-        return self.density(embeddings), self.scorer(embeddings).double()
-
-
 class TextField(nn.Module):
-    """One text column of a record."""
+    """One text of a row. Only beside other columns can it have a `mismatch`."""
 
-    def __init__(self, density: EmbeddingDensity, scorer: TextScorer, mismatch: Mismatch | None) -> None:
+    def __init__(
+        self,
+        density: EmbeddingDensity,
+        scorer: TextScorer,
+        illegible: Illegible,
+        mismatch: Mismatch | None = None,
+    ) -> None:
         super().__init__()
-        self.density, self.scorer, self.mismatch = density, scorer, mismatch
+        self.density, self.scorer, self.illegible, self.mismatch = density, scorer, illegible, mismatch
 
-    def forward(self, embeddings: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, tokens: Tensor, embeddings: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
         """`log_prob`, and a column for each of its scores."""
-        scores = [self.scorer(embeddings)]
+        scores = [self.scorer(embeddings) + self.illegible(tokens)]
         if self.mismatch is not None:
             scores.append(self.mismatch(embeddings, cells))
         return self.density(embeddings), torch.stack(scores, 1).double()
+
+
+class TextModule(_Encoding):
+    def __init__(self, tokenizer: Tokenizer, encoder: nn.Module, field: TextField) -> None:
+        super().__init__(tokenizer, encoder)
+        self.field = field
+
+    def evaluate(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        log_prob, scores = self.field(rows, self.encoder(rows)[0], rows[:, :0])
+        return log_prob, scores[:, 0]
 
 
 class RecordModule(_Encoding):
@@ -124,14 +128,14 @@ class RecordModule(_Encoding):
 
     def evaluate(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         cells, tokens = rows[:, : self.cell_count], rows[:, self.cell_count :].reshape(-1, self.max_tokens)
-        absent = (tokens[:, :1] < 0).reshape(-1, len(self.fields), 1)
         embeddings = self.encoder(torch.cat([tokens[:, :1].clamp(min=0), tokens[:, 1:]], 1))[0]
         embeddings = embeddings.reshape(-1, len(self.fields), embeddings.size(1))
+        tokens = tokens.reshape(-1, len(self.fields), self.max_tokens)
         log_probs, scores = [], []
         for index, field in enumerate(self.fields):
-            log_prob, own = field(embeddings[:, index], cells)
+            log_prob, own = field(tokens[:, index], embeddings[:, index], cells)
             log_probs.append(log_prob)
-            scores.append(own - 1e6 * absent[:, index].double())
+            scores.append(own - 1e6 * (tokens[:, index, :1] < 0).double())
         if self.cells is not None:
             log_prob, score = self.cells(cells)
             log_probs.append(log_prob)
@@ -155,23 +159,24 @@ def rebuild(manifest: Manifest, weights: dict[str, Tensor]) -> TextModule | Reco
     def under(prefix: str) -> dict[str, Tensor]:
         return {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}
 
-    def parts(prefix: str, entry: DensityEntry) -> tuple[EmbeddingDensity, TextScorer]:
+    def field(prefix: str, entry: DensityEntry) -> TextField:
         mean, deviation = weights[prefix + "density.mean"], weights[prefix + "density.deviation"]
         with seeded(0):
             features = TableDensity(feature_columns(len(mean)), Architecture(**entry["architecture"]))
         features.flow.restore(entry)
-        return EmbeddingDensity(mean, deviation, features), TextScorer(**under(prefix + "scorer."))
+        return TextField(
+            EmbeddingDensity(mean, deviation, features),
+            TextScorer(**under(prefix + "scorer.")),
+            Illegible(**under(prefix + "illegible.")),
+            Mismatch(**mismatch) if (mismatch := under(prefix + "mismatch.")) else None,
+        )
 
     module: TextModule | RecordModule
     if "texts" not in manifest["schema"]:
-        module = TextModule(tokenizer, encoder, *parts("", manifest["density"]))
+        module = TextModule(tokenizer, encoder, field("field.", manifest["density"]))
     else:
-        fields, cells = [], None
-        for index, entry in enumerate(manifest["backbone"]["densities"]):
-            mismatch = under(f"fields.{index}.mismatch.")
-            fields.append(
-                TextField(*parts(f"fields.{index}.", entry), Mismatch(**mismatch) if mismatch else None)
-            )
+        fields = [field(f"fields.{at}.", entry) for at, entry in enumerate(manifest["backbone"]["densities"])]
+        cells = None
         if (schema := manifest["schema"]["table"]) is not None:
             cells = table.rebuild(
                 {**manifest, **manifest["backbone"]["beside"], "schema": schema}, under("cells.")

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from flowgauge.models.text.tokenizer import PADDING, Tokenizer
+
 
 class TextScorer(nn.Module):
     """A weighted sum of three signals, in standard deviations above that of a usual text.
@@ -61,6 +63,37 @@ class TextScorer(nn.Module):
 
     def forward(self, embeddings: Tensor) -> Tensor:
         return self.combine(self.signals(embeddings))
+
+
+class Illegible(nn.Module):
+    """What to add to the score of a text that is empty, or in a script that the vocabulary lacks.
+
+    Its embedding says nothing of it, and lies near those of vague texts such as "hmm". The charge starts at
+    `usual`, which no training text exceeds. `frame` counts the special tokens and those of the prompt.
+    """
+
+    least_share: Final[float] = 0.3  # of unknown tokens; an emoji after a few words stays below it
+    empty_share: Final[float] = 2.0
+    slope: Final[float] = 8.0
+
+    def __init__(self, unknown: Tensor, frame: Tensor, usual: Tensor) -> None:
+        super().__init__()
+        self.unknown, self.frame, self.usual = nn.Buffer(unknown), nn.Buffer(frame), nn.Buffer(usual)
+
+    @classmethod
+    def fit(cls, tokenizer: Tokenizer, tokens: Tensor) -> "Illegible":
+        unknown = PADDING - 1 if tokenizer.unknown is None else tokenizer.unknown
+        fitted = cls(torch.tensor(unknown), (torch.from_numpy(tokenizer([""])) >= 0).sum(), torch.zeros(()))
+        fitted.usual.copy_(fitted.shares(tokens).max().clamp(min=cls.least_share))
+        return fitted
+
+    def shares(self, tokens: Tensor) -> Tensor:
+        own = ((tokens >= 0).long().sum(1) - self.frame).float()
+        unknown = (tokens.long() == self.unknown).float().sum(1)
+        return unknown / own.clamp(min=1) + self.empty_share * (own < 1).float()
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.slope * (self.shares(tokens) - self.usual).relu()
 
 
 class Mismatch(nn.Module):

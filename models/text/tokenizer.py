@@ -30,6 +30,7 @@ class Tokenizer:
     definition: str = field(repr=False)  # the encoder's tokenizer.json, as `pack` gives it
     max_tokens: int
     prompt: str = ""
+    unknown: int | None = None  # the token for what is not in the vocabulary, if there is one
 
     @staticmethod
     def pack(tokenizer_json: str) -> str:

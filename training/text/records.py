@@ -12,7 +12,7 @@ from flowgauge.models.manifest import Manifest
 from flowgauge.models.model import Model
 from flowgauge.models.text.module import RecordModule, TextField
 from flowgauge.models.text.records import RecordSchema
-from flowgauge.models.text.scorer import TextScorer
+from flowgauge.models.text.scorer import Illegible, TextScorer
 from flowgauge.training.options import Options
 from flowgauge.training.provenance import MAX_FITTED_ROWS, remember
 from flowgauge.training.split import Split, allow_for_new_groups
@@ -106,7 +106,9 @@ def _fit_field(
     random = np.random.default_rng(options.seed)
     rows = random.permutation(np.union1d(calibrating, split.fitting[:MOST_CLASSIFIED]))
     needed = np.union1d(kept, first[rows])
-    embeddings = embedder([texts.columns[name][at] for at in needed])
+    strings = [texts.columns[name][at] for at in needed]
+    embeddings = embedder(strings)
+    illegible = Illegible.fit(embedder.tokenizer, torch.from_numpy(embedder.tokenizer(strings)))
     is_kept, own = np.isin(needed, kept), needed.searchsorted(first[rows])
     references = embeddings[np.flatnonzero(is_kept)]
     folds = assign_folds(len(needed), kin(embeddings, split.groups, needed), options.seed)
@@ -127,5 +129,5 @@ def _fit_field(
     density = fit_embedding_density(references, options)
     places = rows.argsort()[np.sort(rows).searchsorted(calibrating)]
     return _FittedField(
-        TextField(density.module, scorer, mismatch), density, [part[places] for part in parts]
+        TextField(density.module, scorer, illegible, mismatch), density, [part[places] for part in parts]
     )

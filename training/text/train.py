@@ -3,15 +3,16 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from flowgauge.models.calibration import Calibration
 from flowgauge.models.errors import InputError
 from flowgauge.models.manifest import Manifest, TrainingEntry
 from flowgauge.models.model import Model
-from flowgauge.models.text.module import TextModule
+from flowgauge.models.text.module import TextField, TextModule
 from flowgauge.models.text.schema import TextSchema
-from flowgauge.models.text.scorer import TextScorer
+from flowgauge.models.text.scorer import Illegible, TextScorer
 from flowgauge.training.near_copies import find_clumps
 from flowgauge.training.options import Options
 from flowgauge.training.provenance import remember
@@ -72,7 +73,8 @@ def train_texts(texts: Texts, split: Split, options: Options) -> Model:
     scorer, scores = fit_scorer(embeddings, folds, texts.classes, options)
     density = fit_embedding_density(embeddings, options)
     calibration, training = calibrate(texts, split, split.fitting, scores, density.curve, options)
-    training["fitted_rows"] = remember(embedder.tokenizer(strings), split.fitting)
+    tokens = embedder.tokenizer(strings)
+    training["fitted_rows"] = remember(tokens, split.fitting)
     manifest: Manifest = {
         "schema": schema.to_manifest(),
         "backbone": embedder.to_manifest(embeddings.shape[1]),
@@ -81,7 +83,8 @@ def train_texts(texts: Texts, split: Split, options: Options) -> Model:
         "calibration": calibration.to_manifest(),
         "training": training,
     }
-    module = TextModule(embedder.tokenizer, embedder.encoder, density.module, scorer)
+    field = TextField(density.module, scorer, Illegible.fit(embedder.tokenizer, torch.from_numpy(tokens)))
+    module = TextModule(embedder.tokenizer, embedder.encoder, field)
     return Model(module, manifest, device=str(embedder.device))
 
 

@@ -84,9 +84,14 @@ def test_copies_and_a_common_text_do_not_break_the_rate(backbone):
         assert flagged(detector, FRESH[:20].assign(text=STRANGE)) == 1
 
 
+def test_empty_and_illegible_texts_are_normal_where_they_are_usual(backbone):
+    detector = FlowDetector(backbone=backbone, **QUICK).fit([*requests(200)["text"], *[None, "👍"] * 30])
+    assert flagged(detector, ["", "👍"]) == 0
+
+
 def test_classes_shape_the_score_and_are_not_asked_of_later_texts(backbone):
     detector = FlowDetector(backbone=backbone, classes="topic", **QUICK).fit(requests(400)[["text", "topic"]])
-    assert detector.model_.module.scorer.topic_bias.shape == (1, 3)
+    assert detector.model_.module.field.scorer.topic_bias.shape == (1, 3)
     assert flagged(detector, FRESH["text"][:1000]) < 0.03
     assert flagged(detector, ["the my card mortgage iban loan"]) == 1
 
@@ -95,7 +100,7 @@ def test_odd_texts_get_finite_results_that_no_batch_mate_changes(alone):
     texts = [*ODD, *FRESH["text"][:5]]
     together = alone.judge(texts).to_numpy(float)
     assert np.isfinite(together).all()
-    assert together[3:7, 3].all()  # those in which it knows no word
+    assert np.delete(together[: len(ODD), 3], [2, 7]).all()  # all in which it knows no word
     singly = np.concatenate([alone.judge([text]).to_numpy(float) for text in texts])
     np.testing.assert_allclose(singly, together, rtol=1e-4, atol=1e-4)
     assert len(alone.explain(ODD)) == len(ODD)
