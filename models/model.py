@@ -109,6 +109,12 @@ class Model:
             raise ModelError(f"torch cannot load {store.version_path(folder, version)}: {reason}") from None
         torch.set_num_threads(min(torch.get_num_threads(), threads or usable_cores()))
         graphs = {method: files.get(graph_file(method)) for method in ("evaluate", "sample", "patches")}
+        if store.ENCODER_GRAPH_DATA in files:
+            from flowgauge.models.engines.graph_weights import put_back  # `onnx` loads slowly
+
+            graphs = {
+                key: own and put_back(own, files[store.ENCODER_GRAPH_DATA]) for key, own in graphs.items()
+            }
         readers = Readers.of(store.version_path(folder, version))
         return cls(module, manifest, graphs, device, threads, folder.resolve().name, version, readers)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import safetensors.torch
+from torch import Tensor, nn
 
 from flowgauge.models import store
 from flowgauge.models.engines import torchscript
@@ -48,12 +49,32 @@ def export(model: Model) -> Artifact:
     script = torchscript.dump(model.module)
     check_export(model, script)
     weights = {name: tensor.cpu().contiguous().clone() for name, tensor in model.module.state_dict().items()}
+    encoder = {name: weights.pop(name) for name in _pretrained_weights(model.module)}
     files = {store.SCRIPT: script, store.WEIGHTS: safetensors.torch.save(weights)}
     for method in model.fast_methods:
         if (graph := model.graph(method)) is not None:
             files[graph_file(method)] = graph
+    if encoder:
+        files |= _encoder_files(encoder, files, graph_file(model.fast_methods[0]))
     created = datetime.now(UTC).isoformat(timespec="seconds")
     return Artifact({"created": created, "libraries": _library_versions(), **model.manifest}, files)
+
+
+def _pretrained_weights(module: nn.Module) -> set[str]:
+    """The names of the weights within networks from `transformers`, which training leaves as they are."""
+    networks = tuple(f"{name}." for name, part in module.named_modules() if hasattr(part, "from_pretrained"))
+    return {name for name in module.state_dict() if name.startswith(networks)}
+
+
+def _encoder_files(encoder: dict[str, Tensor], files: dict[str, bytes], graph: str) -> dict[str, bytes]:
+    """The encoder in files of its own, which versions can share, and the file `graph` without it."""
+    from flowgauge.models.engines.graph_weights import set_apart  # `onnx` loads slowly
+
+    own = {store.ENCODER_WEIGHTS: safetensors.torch.save(encoder)}
+    if graph in files:
+        arrays = (tensor.numpy() for tensor in encoder.values())
+        own[graph], own[store.ENCODER_GRAPH_DATA] = set_apart(files[graph], arrays, store.ENCODER_GRAPH_DATA)
+    return own
 
 
 def check_export(model: Model, script: bytes) -> None:

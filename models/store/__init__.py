@@ -7,6 +7,8 @@ from flowgauge.models.store.changes import add_version, objection, promote, prun
 from flowgauge.models.store.reading import (
     CANDIDATE,
     CURRENT,
+    ENCODER_GRAPH_DATA,
+    ENCODER_WEIGHTS,
     MANIFEST,
     REPORT,
     SCRIPT,
@@ -19,6 +21,7 @@ from flowgauge.models.store.reading import (
     identify,
     locate,
     manifest_checksum,
+    plain_weights,
     read,
     read_history,
     verify,
@@ -29,6 +32,8 @@ from flowgauge.models.store.reading import (
 __all__ = [
     "CANDIDATE",
     "CURRENT",
+    "ENCODER_GRAPH_DATA",
+    "ENCODER_WEIGHTS",
     "MANIFEST",
     "REPORT",
     "SCRIPT",
@@ -43,6 +48,7 @@ __all__ = [
     "locate",
     "manifest_checksum",
     "objection",
+    "plain_weights",
     "promote",
     "prune",
     "read",

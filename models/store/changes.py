@@ -18,6 +18,8 @@ from flowgauge.models.store.history import Change
 from flowgauge.models.store.reading import (
     CANDIDATE,
     CURRENT,
+    ENCODER_GRAPH_DATA,
+    ENCODER_WEIGHTS,
     MANIFEST,
     REPORT,
     candidate_version,
@@ -52,7 +54,6 @@ def add_version(
     checksums = {name: checksum(content) for name, content in files.items()}
     manifest = {**manifest, "format_version": FORMAT_VERSION, "checksums": checksums}
     manifest["manifest_checksum"] = manifest_checksum(manifest)
-    originals = {name: version_path(folder, weights_of) / name for name in files} if weights_of else {}
     action = history.CALIBRATE if weights_of else history.TRAIN
     files = files | {MANIFEST: json.dumps(manifest, indent=1).encode()}
     with _changing(folder, f"could not write a model to {folder}", create=True):
@@ -63,7 +64,7 @@ def add_version(
         if candidate := candidate or bool(_differences_from_current(folder, manifest)):
             _keep_from_becoming_current(folder, changes, version)
         files |= {REPORT: report(version)} if report else {}
-        _write_version(folder, version, files, readers, originals)
+        _write_version(folder, version, files, readers, _originals(folder, checksums, weights_of))
         _switch(folder, changes, Change.now(version, history.CANDIDATE if candidate else action))
     return version
 
@@ -175,8 +176,24 @@ def _keep_from_becoming_current(folder: Path, changes: list[Change], version: in
             durable.replace(folder / CANDIDATE, f"{version}\n".encode())
 
 
+def _originals(folder: Path, checksums: dict[str, str], weights_of: int | None) -> dict[str, list[Path]]:
+    """The files of other versions that each new one could share, the likeliest first.
+
+    Apart from an encoder, what was trained anew is never shared, so that damage to it leaves a way back.
+    """
+    originals = {name: [version_path(folder, weights_of) / name] if weights_of else [] for name in checksums}
+    if encoder := checksums.keys() & {ENCODER_WEIGHTS, ENCODER_GRAPH_DATA}:
+        for version in reversed(versions(folder)):
+            with suppress(ModelError):
+                theirs = read_manifest(folder, version)["checksums"]
+                for name in encoder:
+                    if theirs.get(name) == checksums[name]:
+                        originals[name].append(version_path(folder, version) / name)
+    return originals
+
+
 def _write_version(
-    folder: Path, version: int, files: dict[str, bytes], readers: Readers, originals: dict[str, Path]
+    folder: Path, version: int, files: dict[str, bytes], readers: Readers, originals: dict[str, list[Path]]
 ) -> None:
     staging = folder / ".staging"
     shutil.rmtree(staging, ignore_errors=True)
@@ -184,7 +201,7 @@ def _write_version(
         staging.mkdir()
         readers.restrict(staging)
         for name, content in files.items():
-            if name not in originals or not _link(originals[name], staging / name, readers):
+            if not any(_link(own, staging / name, content, readers) for own in originals.get(name, ())):
                 durable.write(staging / name, content)
                 readers.restrict(staging / name)
         durable.sync_folder(staging)
@@ -193,15 +210,16 @@ def _write_version(
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _link(original: Path, path: Path, readers: Readers) -> bool:
-    """Share a file on disk, if the file system can and a copy would have the same owner and permissions."""
+def _link(original: Path, path: Path, content: bytes, readers: Readers) -> bool:
+    """Share a file on disk, if it is undamaged and a copy would have the same owner and permissions."""
     path.touch()
     readers.restrict(path)
     wanted = path.stat()
     path.unlink()
     with suppress(OSError):
         found = original.stat()
-        if (found.st_mode, found.st_uid, found.st_gid) == (wanted.st_mode, wanted.st_uid, wanted.st_gid):
+        alike = (found.st_mode, found.st_uid, found.st_gid) == (wanted.st_mode, wanted.st_uid, wanted.st_gid)
+        if alike and original.read_bytes() == content:
             path.hardlink_to(original)
             return True
     return False

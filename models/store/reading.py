@@ -8,14 +8,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from flowgauge.models.errors import ModelError
 from flowgauge.models.manifest import Manifest
 from flowgauge.models.migrations import FORMAT_VERSION, upgrade_manifest
 from flowgauge.models.store import history
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 MANIFEST, SCRIPT, WEIGHTS, REPORT = "manifest.json", "flow.pt", "weights.safetensors", "report.html"
+# An encoder's plain weights, and its part of the ONNX graph. Versions with one encoder share them.
+ENCODER_WEIGHTS, ENCODER_GRAPH_DATA = "encoder.safetensors", "encoder.onnx.data"
 CURRENT, CANDIDATE = "current", "candidate"
 
 
@@ -128,6 +133,13 @@ def read(folder: Path, version: int | None = None) -> tuple[Manifest, dict[str, 
         if checksum(content) != manifest["checksums"][name]:
             raise ModelError(f"{path} is damaged: {name} does not match its checksum")
     return manifest, files
+
+
+def plain_weights(files: dict[str, bytes]) -> "dict[str, Tensor]":
+    """All of a version's weights, as its kind's `rebuild` takes them."""
+    from safetensors.torch import load  # the commands on versions start without torch
+
+    return load(files[WEIGHTS]) | (load(files[ENCODER_WEIGHTS]) if ENCODER_WEIGHTS in files else {})
 
 
 def verify(folder: Path, version: int | None = None) -> Manifest:

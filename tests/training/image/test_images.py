@@ -11,7 +11,6 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-import safetensors.torch
 import torch
 from sklearn.metrics import roc_auc_score
 
@@ -142,7 +141,7 @@ def test_a_model_survives_pickling_freezing_and_rebuilding_from_its_weights(home
     for module in (
         pickle.loads(pickle.dumps(glow)).model_.module,
         with_fewer_kernels(torchscript.load(files[store.SCRIPT]), "evaluate", torch.device("cpu")),
-        rebuild(manifest, safetensors.torch.load(files[store.WEIGHTS])),
+        rebuild(manifest, store.plain_weights(files)),
     ):
         with torchscript.running():
             found = module.cpu().evaluate(images)
