@@ -1,5 +1,6 @@
 """Put the training images through the backbone once, and keep their patches' features."""
 
+import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,12 +14,13 @@ from torch import Tensor
 from flowgauge.models.defects.features import PatchBackbone
 from flowgauge.models.defects.schema import DefectsSchema
 from flowgauge.models.engines.choice import torch_engine
+from flowgauge.models.errors import FlowgaugeError
 from flowgauge.models.image.sources import Images
 from flowgauge.training.image.embedding import progress_bar
 from flowgauge.training.provenance import fingerprints
 from flowgauge.training.split import Split
 
-SAMPLE_PATCHES = 60_000  # about 60 for each prototype
+SAMPLE_PATCHES = 40_000  # about 40 for each prototype
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def describe_patches(
     progress: bool,
 ) -> Iterator[Patches]:
     run, random = torch_engine(backbone.to(device), "forward", device, 1).run, np.random.default_rng(seed)
-    held_out, from_each = set(split.held_out.tolist()), -(-SAMPLE_PATCHES // len(split.fitting))
+    fitting, from_each = set(split.fitting.tolist()), math.ceil(SAMPLE_PATCHES / len(split.fitting))
     sample, owners, prints, offsets = [], [], [], {}
     with tempfile.TemporaryFile() as file:
         with progress_bar("describing patches", len(images), progress) as bar:
@@ -62,10 +64,10 @@ def describe_patches(
             )
             for number, (fingerprint, grid) in enumerate(grids):
                 prints.append(fingerprint)
-                if split.folds or number in held_out:
+                if split.folds or number not in fitting:
                     offsets[number] = file.tell()
-                    np.save(file, grid)
-                if number not in held_out:
+                    _keep(grid, file)
+                if number in fitting:
                     flat = grid.reshape(-1, grid.shape[2])
                     sample.append(flat[random.permutation(len(flat))[:from_each]])
                     owners += [number] * len(sample[-1])
@@ -74,3 +76,13 @@ def describe_patches(
         del sample
         patches = patches[order]
         yield Patches(patches, np.array(owners)[order], np.array(prints), file, offsets)
+
+
+def _keep(grid: np.ndarray, file: IO[bytes]) -> None:
+    try:
+        np.save(file, grid)
+    except OSError as error:
+        raise FlowgaugeError(
+            f"could not keep the patches in {tempfile.gettempdir()}: {error.strerror or error}; "
+            "TMPDIR names another folder"
+        ) from None

@@ -28,7 +28,7 @@ from flowgauge.training.options import Options
 from flowgauge.training.provenance import remember_fingerprints
 from flowgauge.training.report.rates import observed_rates
 from flowgauge.training.report.summary import most_unusual
-from flowgauge.training.split import Split
+from flowgauge.training.split import Split, allow_for_new_groups
 
 USUAL_SIDE = 280  # a usual image is scaled to the area of this square: 400 of DINOv2's patches
 LEAST_SCALE, MOST_SCALE = 1 / 3, 4.0  # a line of 3 pixels survives the first; larger images are tiled
@@ -52,7 +52,8 @@ def train_defects(images: Images, split: Split, options: Options) -> Model:
     components = main_components(sample)
     flow, density, curve = fit_flow(sample @ components, patches.owners, device, options)
 
-    calibration = Calibration.fit(scores, options.false_alarm_rate, split.method)
+    ranked = scores if split.groups is None else allow_for_new_groups(scores, split.groups[numbers])
+    calibration = Calibration.fit(ranked, options.false_alarm_rate, split.method)
     earlier, later = np.array_split(scores[numbers.argsort()], 2)
     summary = most_unusual(numbers, scores, len(numbers)) | {"later_rows": observed_rates(earlier, later)}
     if images.files is not None:
