@@ -258,7 +258,7 @@ class Model:
         """The input to `sample` for one caller, so a seeded draw is the same whoever shares its batch."""
         if not self.can_sample:
             hint = "; train with --arch glow for that" if self.schema.kind == "image" else ""
-            raise InputError(f"this model scores embeddings of {self.schema.kind}s and cannot sample{hint}")
+            raise InputError(f"this model scores embeddings of {self.schema.unit}s and cannot sample{hint}")
         if n < 1 or not 0 <= temperature <= 100 or (isinstance(seed, int | np.integer) and seed < 0):
             raise InputError("n must be at least 1, the temperature from 0 to 100, and the seed not negative")
         noise = self._normal(n, seed, temperature)

@@ -11,7 +11,7 @@ def heat(distances: Tensor) -> Tensor:
     The widths, in patches, and the weights were chosen on half of the magnetic tiles' test images.
     """
     planes = distances[:, None]
-    return (0.35 * _blur(planes, 0.7) + 0.65 * _blur(max_pool2d(planes, [5, 5], [1, 1], [2, 2]), 2.0))[:, 0]
+    return (0.45 * _blur(planes, 0.6) + 0.55 * _blur(max_pool2d(planes, [5, 5], [1, 1], [2, 2]), 3.5))[:, 0]
 
 
 def summarise(log_probs: Tensor, distances: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -10,14 +10,11 @@ import numpy as np
 from flowgauge.models.image.extra import require
 
 THRESHOLD_LEVEL = 128  # of the 256 in a heat map's PNG
-# At some levels, the red, green, blue and opacity. Heat shows from a little below the threshold.
-COLOURS = {
-    112: (255, 220, 0, 0),
-    THRESHOLD_LEVEL: (255, 200, 0, 90),
-    160: (255, 90, 0, 130),
-    224: (220, 0, 30, 150),
-}
+# Red, green, blue and opacity, at even steps up to an image's peak.
+COLOURS = [(255, 220, 0, 0), (255, 200, 0, 70), (255, 110, 0, 110), (230, 0, 30, 130)]
+FAINTEST_LEVEL, LEAST_PEAK_LEVEL = 112, 150  # so a normal image gets little colour, or none
 BOX_COLOUR = (255, 0, 60)
+TOUCHING = np.ones((3, 3), dtype=bool)
 
 Box = dict[str, float]
 
@@ -78,7 +75,10 @@ class DefectMap:
         """Each pixel's level, with a palette that makes it an overlay."""
         levels = (self.grid * (THRESHOLD_LEVEL / self.threshold)).round().clip(0, 255)
         picture = self._enlarged(levels.astype(np.uint8))
-        palette = [np.interp(range(256), list(COLOURS), own) for own in zip(*COLOURS.values(), strict=True)]
+        peak = max(levels.max(), LEAST_PEAK_LEVEL)
+        # Heat spreads far from a glaring defect, so its colour starts higher.
+        steps = np.linspace(FAINTEST_LEVEL + (peak - LEAST_PEAK_LEVEL) / 2, peak, len(COLOURS))
+        palette = [np.interp(range(256), steps, own) for own in zip(*COLOURS, strict=True)]
         picture.putpalette(np.transpose(palette).astype(np.uint8).tobytes(), "RGBA")
         return picture
 
@@ -92,22 +92,18 @@ def as_columns(maps: list[DefectMap]) -> dict[str, np.ndarray]:
 
 
 def _boxes(finding: Finding, threshold: float) -> list[Box]:
-    """One for each region whose heat passes the threshold, the hottest first.
-
-    Heat spreads past a defect, so a box holds only those of its region's patches that stand out themselves.
-    """
+    """One for each group of patches that stand out where the heat passes the threshold, the hottest first."""
     from scipy import ndimage  # slow to import
 
-    regions, _ = ndimage.label(finding.heat.astype(np.float64) > threshold, np.ones((3, 3)))
-    patch = np.divide(finding.size, finding.heat.shape)
-    boxes = []
-    for number, span in enumerate(ndimage.find_objects(regions), 1):
-        inside = regions[span] == number
-        distances = np.where(inside, finding.distances[span], -np.inf)
-        peak = float(distances.max())
-        cells = np.argwhere(distances >= min(peak, (3 * threshold + peak) / 4)) + [own.start for own in span]
-        top, left = np.floor(cells.min(0) * patch).astype(int).tolist()
-        bottom, right = np.minimum(np.ceil((cells.max(0) + 1) * patch), finding.size).astype(int).tolist()
-        score = float(finding.heat[span][inside].max())
+    regions, count = ndimage.label(finding.heat.astype(np.float64) > threshold, TOUCHING)
+    peaks = np.r_[0, ndimage.maximum(finding.distances, regions, np.arange(1, count + 1))][regions]
+    stands_out = (regions > 0) & (finding.distances >= np.minimum(peaks, (3 * threshold + peaks) / 4))
+    groups, _ = ndimage.label(ndimage.binary_dilation(stands_out, TOUCHING), TOUCHING)  # across small gaps
+    patch, boxes = np.divide(finding.size, finding.heat.shape), []
+    for number, span in enumerate(ndimage.find_objects(groups * stands_out), 1):
+        top, left = np.floor([own.start for own in span] * patch).astype(int).tolist()
+        ends = np.ceil([own.stop for own in span] * patch)
+        bottom, right = np.minimum(ends, finding.size).astype(int).tolist()
+        score = float(finding.heat[groups == number].max())
         boxes.append({"x": left, "y": top, "width": right - left, "height": bottom - top, "score": score})
     return sorted(boxes, key=lambda box: -box["score"])

@@ -70,7 +70,7 @@ class Box(BaseModel):
     y: int
     width: int
     height: int
-    score: float = Field(description="The peak of its region's heat")
+    score: float = Field(description="The peak of its heat")
 
 
 class Map(BaseModel):

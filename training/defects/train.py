@@ -55,7 +55,7 @@ def train_defects(images: Images, split: Split, options: Options) -> Model:
     ranked = scores if split.groups is None else allow_for_new_groups(scores, split.groups[numbers])
     calibration = Calibration.fit(ranked, options.false_alarm_rate, split.method)
     earlier, later = np.array_split(scores[numbers.argsort()], 2)
-    summary = most_unusual(numbers, scores, len(numbers)) | {"later_rows": observed_rates(earlier, later)}
+    summary = most_unusual(numbers, scores, len(numbers))
     if images.files is not None:
         for entry in summary["unusual"]:
             entry["file"] = images.files[entry["row"] - 1]
@@ -72,7 +72,7 @@ def train_defects(images: Images, split: Split, options: Options) -> Model:
             "split": split.reason,
             "forward_test": forward_test(earlier, later, calibration.false_alarm_rate),
             "validation_loss": curve,
-            "summary": summary,
+            "summary": summary | {"later_rows": observed_rates(earlier, later)},
             "fitted_rows": remember_fingerprints(patches.prints[split.fitting]),
         },
     }
@@ -87,8 +87,8 @@ def choose_schema(images: Images, patch: int, side: int | None) -> DefectsSchema
     if side is None:
         scale = min(max(scale, LEAST_SCALE), MOST_SCALE)
     is_one_view = np.allclose(sizes[:, 0] / sizes[:, 1], height / width, rtol=0.01)
-    view = (height, width) if is_one_view else (0, 0)
-    layout = Layout(patch, scale, *view, MAX_SCALED_PIXELS, TILE_PATCHES, MARGIN_PATCHES)
+    view_height, view_width = (height, width) if is_one_view else (0, 0)
+    layout = Layout(patch, scale, view_height, view_width, MAX_SCALED_PIXELS, TILE_PATCHES, MARGIN_PATCHES)
     return DefectsSchema(layout, (height, width), white)
 
 
@@ -115,7 +115,8 @@ def _calibration_scores(
     with progress_bar("calibrating", len(numbers), progress) as bar:
         for fold in split.folds or [split]:
             if split.folds:
-                prototypes = fit_prototypes(patches.sample[np.isin(patches.owners, fold.fitting)])
+                is_fitting = torch.from_numpy(np.isin(patches.owners, fold.fitting))
+                prototypes = fit_prototypes(patches.sample[is_fitting])
             for number in fold.held_out.tolist():
                 grid = embedder.standardise(patches.of_image(number))
                 distances = distance_to_nearest(grid.flatten(0, 1), prototypes)

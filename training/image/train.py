@@ -26,7 +26,7 @@ from flowgauge.training.provenance import remember
 from flowgauge.training.split import Split, validation_size
 
 MAX_GLOW_SIDE = 64
-IMAGES_TO_JUDGE = 15
+IMAGES_TO_JUDGE = 63  # with 15, the usual side of the magnetic tiles came out a fifth too long
 
 
 def train_images(images: Images, split: Split, options: Options) -> Model:

@@ -69,10 +69,21 @@ def test_a_stain_is_found_in_the_images_own_pixels(image, y, x, detector):
     assert box["score"] == pytest.approx(result.score) == pytest.approx(result.heat_map.max(), rel=0.1)
 
 
+def test_two_stains_get_two_boxes(detector):
+    (boxes,) = detector.judge([stained(STAINED, 36, 12)], maps=True).boxes
+    assert sorted((holds(box, 12, 44), holds(box, 36, 12)) for box in boxes) == [(False, True), (True, False)]
+
+
 def test_new_images_are_flagged_at_the_rate_and_only_those_have_boxes(detector):
     results = detector.judge(panels(600, seed=2), maps=True)
     assert 0.02 < results.is_ood.mean() < 0.1
     assert results.is_ood.tolist() == [bool(boxes) for boxes in results.boxes]
+
+
+def test_the_rate_holds_when_each_training_image_has_copies(defects_model):
+    detector = flowgauge.load(defects_model).fit(np.repeat(panels(40, seed=7), 4, axis=0))
+    assert "near copies" in detector.model_.manifest["training"]["split"]
+    assert detector.judge(panels(200, seed=8)).is_ood.mean() < 0.12
 
 
 def test_torchscript_alone_tiles_as_the_engine_does(detector, defects_model):
