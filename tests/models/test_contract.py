@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 import pytest
-import safetensors.torch
 import torch
 
 import flowgauge
@@ -148,9 +147,7 @@ def test_the_outputs_are_the_same_trained_saved_rebuilt_alone_and_from_a_file(ki
     alone = [loaded.judge(rows[at : at + 1]).score[0] for at in range(len(rows))]
     manifest, files = store.read(folder)
     rebuild = import_module(f"flowgauge.models.{model.schema.kind}.module").rebuild
-    rebuilt = rebuild(manifest, safetensors.torch.load(files[store.WEIGHTS])).score(
-        torch.tensor(stacked(rows))
-    )
+    rebuilt = rebuild(manifest, store.plain_weights(files)).score(torch.tensor(stacked(rows)))
     from_file = next(score_file(loaded, case.write()))
     for scores in (alone, rebuilt.detach(), from_file["score"]):
         np.testing.assert_allclose(scores, wanted.score, **CLOSE)

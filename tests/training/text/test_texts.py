@@ -6,7 +6,6 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-import safetensors.torch
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -170,7 +169,7 @@ def test_two_texts_and_nothing_else(backbone, tmp_path):
 def test_records_rebuild_from_their_weights(beside, folders):
     manifest, files = store.read(folders[1])
     rows = torch.tensor(beside.model_.schema.from_python(FRESH[:5]))
-    rebuilt = rebuild(manifest, safetensors.torch.load(files[store.WEIGHTS]))
+    rebuilt = rebuild(manifest, store.plain_weights(files))
     np.testing.assert_allclose(rebuilt.score(rows).detach(), -beside.score_samples(FRESH[:5]), atol=1e-3)
 
 
