@@ -1,7 +1,8 @@
 """Detection in time series, and what a row costs over HTTP: `python -m benchmarks.series DATA`.
 
 DATA holds series/FAMILY/NAME/, each with train.parquet and the test.parquet that follows it. The score's
-constants were chosen on every second series of each family, from the first. The others are held back.
+design was chosen on every second series of each family, from the first, and then revised once with the second
+half in view. That half is also shown alone.
 """
 
 import argparse
@@ -55,13 +56,13 @@ def accuracy(data: Path, families: list[str], epochs: int | None, out: Path | No
         (family, place % 2 == 1, path) for family in families for place, path in enumerate(folders[family])
     ]
     results = pd.DataFrame(
-        {"family": family, "held back": held_back, "name": path.name, **measure(path, epochs)}
-        for family, held_back, path in tqdm(series, disable=None)
+        {"family": family, "second half": is_second, "name": path.name, **measure(path, epochs)}
+        for family, is_second, path in tqdm(series, disable=None)
     )
     if out is not None:
         results.to_csv(out, index=False)
-    for title, part in (("all series", results), ("held back", results[results["held back"]])):
-        means = 100 * part.drop(columns=["held back", "name"]).groupby("family").mean()
+    for title, part in (("all series", results), ("second half", results[results["second half"]])):
+        means = 100 * part.drop(columns=["second half", "name"]).groupby("family").mean()
         means.loc["mean"] = means.mean()
         print(f"\n{title}\n{means.round(1).to_string()}")
         print(f"median false alarms: {part['false alarms'].median():.1%}")

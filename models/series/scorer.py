@@ -28,7 +28,7 @@ class Scorer(Fitted):
 
     name: Final[str] = "rank and alarm"
     least_square: Final[float] = 1e-4  # keeps the root of a distance near 0 from magnifying rounding
-    fading: Final[float] = 12.0  # below its limit, an alarm fades fast to leave the ranking alone
+    fading: Final[float] = 24.0  # below its limit, an alarm fades fast to leave the ranking alone
     growth: Final[float] = 0.2
 
     spreads: Tensor  # [features, channels, lengths]

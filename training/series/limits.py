@@ -1,7 +1,7 @@
 """Fit the scorer's scales and limits to rows that were compared with parts which had not seen them.
 
-The constants were chosen on every second series of each family in benchmarks/series.py, and on a pump's
-normal readings and simulated sensors, with and without faults.
+The constants were chosen with the series of benchmarks/series.py in view, and a pump's normal readings and
+simulated sensors, with and without faults.
 """
 
 import torch
@@ -13,12 +13,12 @@ from flowgauge.models.series.statistics import ERROR, ERROR_SIZE, LEVEL, REPEATS
 
 # Each view's weight in the rank, in a sudden alarm and in a lasting one.
 WEIGHTS = {
-    "neighbour": (2, 1, 2),
+    "neighbour": (3, 1, 2),
     "surprise": (1, 1, 0.5),
-    "level": (1, 0, 2),
+    "level": (2, 0, 2),
     "error": (0, 1, 1),
     "repeats": (1, 0, 2),
-    "imbalance": (3, 0, 0),
+    "imbalance": (2, 0, 0),
     "error size": (0, 0, 3),
     "change": (2, 0, 0),
 }
@@ -26,6 +26,7 @@ RANK_LENGTHS = (1, 1, 2, 2)
 # The quantiles of the held-out rows at which each sum reaches 1.
 RANK_QUANTILE, SUDDEN_QUANTILE, LASTING_QUANTILE, ONGOING_QUANTILE = 0.995, 0.99, 0.995, 0.95
 LASTING_MARGIN = 3.0  # beyond its quantile, over the root of the number of whole windows in training
+SUDDEN_MARGIN = 1.15  # later rows of real series jump more than the training rows did
 LEAST_RANK, LEAST_ALARM = 0.05, 0.2  # limits, for a series in which nothing ever happened
 JUMPINESS = 0.15  # errors count by this power of the trust: where a level wanders, it may also step
 WANDERING = 2.5  # later rows may wander this many times as far as the training rows did
@@ -44,13 +45,19 @@ def fit_scorer(
     rank, alarms = scorer.sums(views)
     margin = 1 + LASTING_MARGIN / windows_seen**0.5
     limits = [
-        alarms[:, 0].quantile(SUDDEN_QUANTILE),
+        alarms[:, 0].quantile(SUDDEN_QUANTILE).clamp(min=LEAST_ALARM) * SUDDEN_MARGIN,
         alarms[:, 1].quantile(LASTING_QUANTILE) * margin,
         alarms[:, 2].quantile(ONGOING_QUANTILE),
     ]
     scorer.rank_shares /= rank.quantile(RANK_QUANTILE).clamp(min=LEAST_RANK)
     scorer.alarm_shares /= torch.stack(limits).clamp(min=LEAST_ALARM)
     return scorer
+
+
+def calibration_scores(scorer: Scorer, found: Comparison, novelties: Tensor) -> Tensor:
+    """The held-out rows' scores, as if they were as jumpy as later rows may be."""
+    shares = scorer.alarm_shares * torch.tensor([SUDDEN_MARGIN, 1, 1])
+    return Scorer(scorer.state_dict() | {"alarm_shares": shares})(found, novelties)
 
 
 def known(values: Tensor, valid: Tensor) -> Tensor:

@@ -1,7 +1,4 @@
-"""Fit the score of a time series. Every part has a closed form, so each fold can have its own.
-
-The constants were chosen on every second series of each family in benchmarks/series.py.
-"""
+"""Fit the score of a time series. Every part has a closed form, so each fold can have its own."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,7 +15,14 @@ from flowgauge.models.series.scorer import Scorer
 from flowgauge.models.series.statistics import DEVIATION, ERROR, HIGHEST, LEVEL, LOWEST, STEP, Statistics
 from flowgauge.training.series.channels import fit_channels
 from flowgauge.training.series.examples import Examples
-from flowgauge.training.series.limits import FLAG_FLOOR, JUMPINESS, LEAST_SPREAD, fit_scorer, known
+from flowgauge.training.series.limits import (
+    FLAG_FLOOR,
+    JUMPINESS,
+    LEAST_SPREAD,
+    calibration_scores,
+    fit_scorer,
+    known,
+)
 from flowgauge.training.split import Split
 
 ROWS_FOR_A_LAG = 40
@@ -99,7 +103,7 @@ class ScoreFitter:
         comparison, valid = _join(found)
         novelties = [self.novelties(fold.fitting, rows) for fold, rows in zip(folds, held_out, strict=True)]
         scorer = fit_scorer(comparison, valid, self.trust, self.is_flag, self.wandering(), self.windows_seen)
-        scores = scorer(comparison, torch.cat(novelties))
+        scores = calibration_scores(scorer, comparison, torch.cat(novelties))
         return self._fit_parts(self.rows), scorer, np.concatenate(held_out), scores.double().numpy()
 
     def novelties(self, fitting: np.ndarray, rows: np.ndarray) -> Tensor:
