@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from flowgauge.training.optim.optimizer import Batch, Optimizer, Smoothing
 # These and the numbers in `plan_for` were chosen by held-out likelihood on five ADBench tables.
 FADING_EPOCHS = 12
 SMOOTHING = Smoothing(0.8, 0.95, 0.15)
+BRISK_SHARE, BRISK_SMOOTHING = 0.7, Smoothing(0.9, 0.95, 0.05)
 
 logger = logging.getLogger("flowgauge")
 
@@ -31,6 +32,10 @@ class Plan:
     weight_decay: float = 0.01
     patience: int = 5  # checks without a new best
     smoothing: Smoothing = SMOOTHING
+
+    def brisk(self) -> "Plan":
+        """Fewer steps. A small network bears more momentum, which makes up for them."""
+        return replace(self, steps=round(BRISK_SHARE * self.steps), smoothing=BRISK_SMOOTHING)
 
     def rate_at(self, step: int) -> float:
         warm_up = min(1.0, (step + 1) / min(20, 1 + self.steps // 10))

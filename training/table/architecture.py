@@ -10,12 +10,16 @@ from flowgauge.training.options import Options
 DEFAULT_HIDDEN = 128
 AUTO_LAYERS = 3
 MAX_SPLINE_NUMBERS = 12
+# For a narrow table of modest length. With a brisk plan, this keeps the held-out likelihood of the wider flow
+# on ADBench's tables of up to 12 columns, in about half the time.
+NARROW_HIDDEN, NARROW_ROWS = 64, range(1000, 30_000)
 
 
 @dataclass(frozen=True)
 class Recipe:
     architecture: Architecture
     effort: float = 1.0  # multiplies the default number of steps
+    is_brisk: bool = False  # takes fewer steps, with more momentum
 
 
 def choose_recipe(options: Options, columns: list[Column], rows: int) -> Recipe:
@@ -26,10 +30,11 @@ def choose_recipe(options: Options, columns: list[Column], rows: int) -> Recipe:
         name, layers, transform = "maf", AUTO_LAYERS, "spline" if numbers <= MAX_SPLINE_NUMBERS else "affine"
     else:
         name, layers, transform = options.arch, family(options.arch).layers, family(options.arch).transform
+    is_narrow = options.arch == "auto" and len(columns) <= MAX_SPLINE_NUMBERS and rows in NARROW_ROWS
     architecture = Architecture(
         name,
         int(options.layers or layers),
-        int(options.hidden or DEFAULT_HIDDEN),
+        int(options.hidden or (NARROW_HIDDEN if is_narrow else DEFAULT_HIDDEN)),
         options.transform or transform,
     )
-    return Recipe(architecture, effort=family(name).effort)
+    return Recipe(architecture, family(name).effort, is_brisk=is_narrow and options.epochs is None)

@@ -93,6 +93,8 @@ def fit_density(
     widest = max(FULL_RATE_WIDTH, recipe.architecture.hidden, len(columns))
     rate = family(recipe.architecture.name).learning_rate * FULL_RATE_WIDTH / widest
     plan = plan_for(len(rows) - validation_rows, weights, rate, options.epochs, recipe.effort)
+    if recipe.is_brisk:
+        plan = plan.brisk()
     curve = fit(objective, training, validation, plan, options.seed, options.progress, options.checkpoints)
 
     with torch.no_grad():
