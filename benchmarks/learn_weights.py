@@ -24,30 +24,24 @@ from flowgauge.training.table.columns import learn_column
 from flowgauge.training.table.scoring import levels
 from flowgauge.training.table.scoring.scorer import Ensemble, fit_ensemble
 
-# How much each source counts in all. Within a source, the tables count alike.
-SHARES = {
-    "oddbench": 1.0,
-    "tables": 0.8,
-    "dirty tables": 0.5,
-    "nsl_kdd": 0.06,
-    "dirty nsl_kdd": 0.04,
-    "planted": 0.1,
-}
+# How much one table of each source counts. The ADBench tables are too few to count for more: weights that
+# lean on them do worse on those that are left out.
+SHARES = {"oddbench": 1.0, "tables": 4.0, "nsl_kdd": 8.0}
+DIRTY_SHARE, PLANTED_SHARE = 0.7, 0.3
 CONTAMINATION = 0.02
-NORMAL_ROWS, ANOMALIES = 1024, 256  # drawn from each test
-NORMAL_BATCH, ANOMALY_BATCH = 64, 16
-STEPS, RATE, DECAY = 100, 0.05, 2.5e-3
-STARTING_GAINS = (0.8, 1.0, 1.0, 0.8, 0.2)
+NORMAL_ROWS, ANOMALIES = 896, 128  # drawn from each test
+AUPRC_SHARE = 0.5  # beside AUROC
+STEPS, RATE, NUDGE, DECAY = 60, 3.0, 0.15, 0.02
+STARTING_GAINS = (2.5, 1.7, 2.5, 1.3)
 
 
 class Example(NamedTuple):
-    """One test. Its rows are [PARTS, MEASURES, rows]."""
+    """One test. `measures` is [PARTS, MEASURES, rows], with the anomalies first."""
 
-    source: str
+    share: float
     fold: int
-    traits: Tensor
-    normal: Tensor
-    anomalies: Tensor
+    odds: float  # normal rows for each anomaly
+    measures: Tensor
 
 
 def measures_of(ensemble: Ensemble, parts: Tensor) -> Tensor:
@@ -63,11 +57,10 @@ def with_mistakes(rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return wrong[wrong[place] != rows[place]]
 
 
-def examples_of(source: str, path: Path, task: Task) -> Iterator[Example]:
-    """The scorer is fitted to four fifths of the rows, as it is when the others calibrate."""
+def examples_of(share: float, path: Path, task: Task, plant: bool = False) -> Iterator[Example]:
     random = np.random.default_rng(0)
     table = interpret(task.training, Options())
-    fitting = random.permutation(len(table.rows))[: len(table.rows) * 4 // 5]
+    fitting = random.permutation(len(table.rows))
     outlines = enumerate(table.schema.columns)
     columns = [
         learn_column(outline, table.rows[fitting, index].astype(float))[0] for index, outline in outlines
@@ -84,60 +77,54 @@ def examples_of(source: str, path: Path, task: Task) -> Iterator[Example]:
         chunks = torch.tensor(rows[np.resize(random.permutation(len(rows)), count)]).split(256)
         return measures_of(ensemble, torch.cat([ensemble.scorer.evidence(chunk)[0] for chunk in chunks]))
 
-    example = Example(
-        source, fold_of(path), ensemble.traits, measured(normal, NORMAL_ROWS), measured(anomalies, ANOMALIES)
+    def example(share: float, anomalies: np.ndarray, odds: float) -> Example:
+        both = measured(anomalies, ANOMALIES), measured(normal, NORMAL_ROWS)
+        return Example(share, fold_of(path), min(odds, 40.0), torch.cat(both, 2))
+
+    yield example(share, anomalies, len(normal) / len(anomalies))
+    if plant:
+        yield example(share * PLANTED_SHARE, with_mistakes(normal, random), 20.0)
+
+
+def weights_of(numbers: Tensor) -> levels.Weights:
+    """Each row holds a log gain for each measure, then one for each part, then an offset for each part."""
+    by_measure, by_part, offsets = numbers.split([len(levels.MEASURES), len(PARTS), len(PARTS)], -1)
+    gains = torch.tensor(STARTING_GAINS) * (by_measure[..., None, :] + by_part[..., None] / 2).exp()
+    return levels.Weights(gains, 2 * offsets)
+
+
+def merits(numbers: Tensor, measures: Tensor, odds: Tensor) -> Tensor:
+    """Each example's AUROC plus a share of its AUPRC, under its own row of `numbers`."""
+    gains, offsets = weights_of(numbers)
+    scores = ((gains[:, :, None] @ measures)[:, :, 0] + offsets[..., None]).logsumexp(1)
+    anomalies, normal = (
+        part.sort().values.contiguous() for part in scores.split([ANOMALIES, NORMAL_ROWS], 1)
     )
-    yield example
-    if source == "tables":
-        yield example._replace(source="planted", anomalies=measured(with_mistakes(normal, random), ANOMALIES))
+    false_alarms = 1 - torch.searchsorted(normal, anomalies) / NORMAL_ROWS
+    caught = torch.arange(ANOMALIES, 0, -1) / ANOMALIES
+    return (1 - false_alarms + AUPRC_SHARE * caught / (caught + false_alarms * odds[:, None])).mean(1)
 
 
-def learn(examples: list[Example]) -> list[levels.Weights]:
-    """Weights without each fold, then from all, side by side. The loss is a smooth share of normal rows
-    that outrank an anomaly, with its logarithm added to favour the top of the ranking."""
-    sources = [example.source for example in examples]
-    shares = torch.tensor([SHARES[source] / sources.count(source) for source in sources])
-    counted = shares[:, None] * (
-        torch.tensor([example.fold for example in examples])[:, None] != torch.arange(FOLDS + 1)
-    )
-    counted /= counted.sum(0)
-    traits, normal, anomalies = (torch.stack(tensors) for tensors in list(zip(*examples, strict=True))[2:])
-
-    # Gains are exponentials, so that no level falls as its part rises.
-    shared = torch.zeros(FOLDS + 1, len(levels.MEASURES), requires_grad=True)
-    own = torch.zeros(len(PARTS), FOLDS + 1, len(levels.MEASURES), requires_grad=True)
-    offsets = torch.zeros(len(PARTS), FOLDS + 1, len(levels.TRAITS), requires_grad=True)
-    optimizer, generator = torch.optim.Adam([shared, own, offsets]), torch.Generator().manual_seed(0)
-
-    def gains() -> Tensor:
-        return torch.tensor(STARTING_GAINS) * (shared + own).exp()
-
+def learn(examples: list[Example]) -> levels.Weights:
+    """Climbs the two figures themselves, from equal weights. They have no gradient, so each example tries its
+    own random nudge in both directions. Smooth stand-ins for them led to worse weights than equal ones."""
+    shares, odds = (torch.tensor([getattr(each, name) for each in examples]) for name in ("share", "odds"))
+    measures = torch.stack([example.measures for example in examples])
+    numbers, generator = torch.zeros(len(levels.MEASURES) + 2 * len(PARTS)), torch.Generator().manual_seed(0)
     for step in range(STEPS):
-        optimizer.param_groups[0]["lr"] = RATE * (1 - step / STEPS)
-        rows = [
-            tensor[..., torch.randint(tensor.shape[3], (count,), generator=generator)]
-            for tensor, count in ((normal, NORMAL_BATCH), (anomalies, ANOMALY_BATCH))
-        ]
-        shifts = 2 * torch.einsum("pft,et->epf", offsets, traits)[..., None]
-        usual, odd = (
-            (gains() @ torch.cat(rows, 3) + shifts).logsumexp(1).split([NORMAL_BATCH, ANOMALY_BATCH], 2)
-        )
-        # In units of the normal rows' spread, or the loss could be lowered by raising every gain.
-        spread = usual.sort(2).values[..., NORMAL_BATCH // 8 : -NORMAL_BATCH // 8].std(2) + 0.02
-        above = (4 * (usual[:, :, None] - odd[..., None]) / spread[..., None, None]).sigmoid().mean(3)
-        loss = ((above + 0.1 * (above + 0.01).log()).mean(2) * counted).sum()
-        optimizer.zero_grad()
-        (loss + DECAY * (own.square().sum() + shared.square().sum() + offsets.square().sum())).backward()
-        optimizer.step()
-    return [
-        levels.Weights(*pair)
-        for pair in zip(gains().detach().unbind(1), (2 * offsets).detach().unbind(1), strict=True)
-    ]
+        nudges = NUDGE * torch.randn(len(examples), len(numbers), generator=generator).sign()
+        gains = merits(numbers + nudges, measures, odds) - merits(numbers - nudges, measures, odds)
+        slope = (shares * gains) @ nudges / (2 * NUDGE**2 * shares.sum())
+        numbers += RATE * (1 - step / STEPS) * (slope - DECAY * numbers)
+    return weights_of(numbers)
 
 
 def as_json(weights: levels.Weights) -> str:
     """A line for each part."""
-    names, rows = levels.MEASURES + levels.TRAITS, torch.cat(weights, 1).double().round(decimals=2).tolist()
+    names, rows = (
+        (*levels.MEASURES, "offset"),
+        torch.column_stack(weights).double().round(decimals=2).tolist(),
+    )
     lines = [
         f'  "{part}": {json.dumps(dict(zip(names, row, strict=True)))}'
         for part, row in zip(PARTS, rows, strict=True)
@@ -153,10 +140,11 @@ def main() -> None:
         sets_in(parser.parse_args().data, ("oddbench", "tables", "nsl_kdd")), disable=None
     ):
         task = load_task(path, seed=0)
-        examples += examples_of(group, path, task)
-        if group != "oddbench":
-            examples += examples_of(f"dirty {group}", path, task.contaminated(CONTAMINATION))
-    *without_fold, shipped = map(as_json, learn(examples))
+        examples += examples_of(SHARES[group], path, task, plant=group == "tables")
+        if len(task.anomalies) >= CONTAMINATION * len(task.training):
+            examples += examples_of(SHARES[group] * DIRTY_SHARE, path, task.contaminated(CONTAMINATION))
+    kept = ([example for example in examples if example.fold != fold] for fold in range(FOLDS + 1))
+    *without_fold, shipped = (as_json(learn(chosen)) for chosen in kept)
     Path(levels.__file__).with_name("weights.json").write_text(shipped + "\n")
     FOLD_WEIGHTS.write_text("[" + ", ".join(without_fold) + "]\n")
 

@@ -8,7 +8,7 @@ from flowgauge.models.manifest import Manifest
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _RENAMED_WEIGHTS = {"scales.tamed_": "scales.arcsinh_", "scorer.pardon.": "scorer.sparse_columns."}
 
@@ -17,8 +17,7 @@ def upgrade_manifest(manifest: Manifest) -> Manifest:
     if manifest.get("format_version") == 1:
         manifest = copy.deepcopy(manifest)
         _from_format_1(manifest)
-        manifest["format_version"] = 2
-    return manifest
+    return manifest | {"format_version": FORMAT_VERSION}  # type: ignore[return-value]
 
 
 def _from_format_1(manifest: Manifest) -> None:
@@ -33,7 +32,32 @@ def _from_format_1(manifest: Manifest) -> None:
 def upgrade_weights(weights: "dict[str, Tensor]") -> "dict[str, Tensor]":
     for old, new in _RENAMED_WEIGHTS.items():
         weights = {name.replace(old, new): tensor for name, tensor in weights.items()}
+    for name in weights:
+        if name.endswith("parts.whitening") and name.replace(".whitening", ".rank_share") not in weights:
+            return weights | _neutral_weights(weights, name.removesuffix("parts.whitening"))
     return weights
+
+
+def _neutral_weights(weights: "dict[str, Tensor]", scorer: str) -> "dict[str, Tensor]":
+    """What format 3 added to the default scorer of a table, at values that change no score."""
+    import torch
+
+    own = {name.removeprefix(scorer): tensor for name, tensor in weights.items() if name.startswith(scorer)}
+    width = len(own["space.mean"])
+    added = {
+        "parts.references.copies": torch.ones_like(own["parts.references.remoteness"]),
+        "parts.rank_whitening": torch.eye(own["parts.references.ranks"].shape[2]),
+        "parts.rank_share": torch.tensor(1.0),
+        "parts.landmarks.metric": torch.eye(width),
+    }
+    if "parts.landmarks.samples" not in own:  # an embedding had no remoteness, so its level stays silent
+        added |= {
+            "parts.landmarks.samples": torch.zeros(1, 1, 1),
+            "parts.landmarks.metric": torch.zeros(width, 1),
+        }
+        added |= {name: own[name][[0, 1, 1]] for name in ("levels.floors", "levels.knots", "levels.heights")}
+        added["levels.heights"][2] = -100.0
+    return {scorer + name: tensor for name, tensor in added.items()}
 
 
 def upgrade_series_weights(weights: "dict[str, Tensor]") -> "dict[str, Tensor]":

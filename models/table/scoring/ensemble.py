@@ -9,22 +9,14 @@ from flowgauge.models.table.density.codec import Cells
 from flowgauge.models.table.scoring.features import Features, Ranges, arcsinh
 from flowgauge.models.table.scoring.marginals import Marginals
 from flowgauge.models.table.scoring.neighbours import Landmarks, Neighbourhood, References, squared_length
+from flowgauge.models.table.scoring.orders import Orders
 from flowgauge.models.table.scoring.outcomes import Outcomes
 from flowgauge.models.table.scoring.relations import Relations
 from flowgauge.models.table.scoring.state import tensors_of
 
-EMBEDDING_PARTS = ("residual", "mean")
-PARTS = (
-    *EMBEDDING_PARTS,
-    "nearest",
-    "core",
-    "local",
-    "rank_residual",
-    "remoteness",
-    "rarity",
-    "extremity",
-    "gap",
-)
+DISTANCES = ("residual", "mean", "nearest", "core", "local", "rank_residual", "remoteness")  # all squared
+PARTS = (*DISTANCES, "rarity", "extremity", "gap")
+EMBEDDING_PARTS = ("residual", "mean", "remoteness")
 
 
 class Space(nn.Module):
@@ -44,38 +36,38 @@ class Space(nn.Module):
 
 
 class Parts(nn.Module):
-    """[rows, PARTS], none negative. An embedding has no `marginals` or `landmarks`, and EMBEDDING_PARTS."""
+    """[rows, PARTS], none negative. An embedding has no `marginals`, and only EMBEDDING_PARTS."""
 
     def __init__(
         self,
         references: References,
         marginals: Marginals | None,
-        landmarks: Landmarks | None,
+        landmarks: Landmarks,
         whitening: Tensor,
+        rank_whitening: Tensor,
+        rank_share: Tensor,
         least_variance: Tensor,
     ) -> None:
         super().__init__()
         self.references, self.marginals, self.landmarks = references, marginals, landmarks
         self.whitening, self.least_variance = nn.Buffer(whitening), nn.Buffer(least_variance)
+        self.rank_whitening, self.rank_share = nn.Buffer(rank_whitening), nn.Buffer(rank_share)
 
     def forward(self, features: Tensor, robust: Tensor, points: Tensor) -> Tensor:
         return self.measure(features, robust, self.references(points))
 
     def measure(self, features: Tensor, robust: Tensor, near: Neighbourhood) -> Tensor:
         parts = [squared_length(near.residual @ self.whitening), near.mean]
-        if self.marginals is not None and self.landmarks is not None:
+        if self.marginals is None:
+            parts += [self.landmarks(robust)]
+        else:
             ranks, rarity, extremity, gap = self.marginals(features)
             squares = near.residual * near.residual
             # The share of the moment keeps rounding from making the variance negative.
             variances = near.moments * 1.01 - squares + self.least_variance
             parts += [near.nearest, near.core, (squares / variances).sum(1, True)]
-            parts += [
-                squared_length(near.ranks - ranks),
-                self.landmarks(robust + ranks),
-                rarity,
-                extremity,
-                gap,
-            ]
+            parts += [squared_length((near.ranks - ranks) @ self.rank_whitening)]
+            parts += [self.landmarks(robust + ranks * self.rank_share), rarity, extremity, gap]
         return torch.cat(parts, 1)
 
 
@@ -103,8 +95,8 @@ class EnsembleScorer(nn.Module):
     """The score is in nats: about exp(-score) of normal rows score higher.
 
     `levels` puts the parts on one scale, where they are fused. `surprises` turns that, the overshoot and
-    any slack into nats, and the largest of these and the `outcomes` decides. The density is not used, so
-    an engine for the score alone skips it. The contract is that of `LikelihoodScorer`.
+    any slack into nats, and the largest of these, the `outcomes` and the `orders` decides. The density is
+    not used, so an engine for the score alone skips it. The contract is that of `LikelihoodScorer`.
     """
 
     name = "ensemble"
@@ -120,10 +112,12 @@ class EnsembleScorer(nn.Module):
         relations: Relations | None,
         surprises: Curves,
         outcomes: Outcomes,
+        orders: Orders | None,
     ) -> None:
         super().__init__()
         self.features, self.space, self.parts, self.levels = features, space, parts, levels
         self.ranges, self.relations, self.surprises, self.outcomes = ranges, relations, surprises, outcomes
+        self.orders = orders
 
     @classmethod
     def from_state(cls, state: dict[str, Tensor]) -> "EnsembleScorer":
@@ -145,6 +139,7 @@ class EnsembleScorer(nn.Module):
             build(Relations, "relations"),
             build(Curves, "surprises"),
             build(Outcomes, "outcomes"),
+            build(Orders, "orders"),
         )
 
     def forward(self, rows: Tensor, cells: Cells, log_prob: Tensor, unseen: Tensor, far: Tensor) -> Tensor:
@@ -154,6 +149,8 @@ class EnsembleScorer(nn.Module):
         parts, guards, beyond = self.evidence(rows)
         fused = self.levels(parts).exp().sum(1, True)
         nats = torch.cat([self.surprises(torch.cat([fused, guards], 1)), self.outcomes(rows)], 1)
+        if self.orders is not None:
+            nats = torch.cat([nats, self.orders(rows)], 1)
         return ((nats * 2).logsumexp(1) / 2 + beyond * self.nats_per_fold).double()
 
     def evidence(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -25,10 +25,10 @@ class Neighbourhood(NamedTuple):
 class References(nn.Module):
     """Fitting rows, sorted into cells of one size. Only the cells with the nearest `centres` are searched.
 
-    `positions` and `ranks` are [cells, size, width], and `remoteness` is [cells, size]. A squared distance
-    under `softening` gains little more weight. Of the `searched` cells, those in the last `fade` of the way
-    from the nearest to the first that is left out count less and less, so the score does not jump where
-    one cell takes the place of another.
+    `positions` and `ranks` are [cells, size, width]. `remoteness` and `copies`, how often each row came, are
+    [cells, size]. A squared distance under `softening` gains little more weight. Of the `searched` cells,
+    those in the last `fade` of the way from the nearest to the first that is left out count less and less,
+    so the score does not jump where one cell takes the place of another.
     """
 
     def __init__(
@@ -37,6 +37,7 @@ class References(nn.Module):
         positions: Tensor,
         ranks: Tensor,
         remoteness: Tensor,
+        copies: Tensor,
         softening: Tensor,
         searched: Tensor,
         fade: Tensor,
@@ -44,7 +45,7 @@ class References(nn.Module):
         super().__init__()
         self.centres, self.positions, self.ranks = nn.Buffer(centres), nn.Buffer(positions), nn.Buffer(ranks)
         self.remoteness, self.softening = nn.Buffer(remoteness), nn.Buffer(softening)
-        self.searched, self.fade = nn.Buffer(searched), nn.Buffer(fade)
+        self.copies, self.searched, self.fade = nn.Buffer(copies), nn.Buffer(searched), nn.Buffer(fade)
         self.half_squares = nn.Buffer(-0.5 * centres.square().sum(1), persistent=False)
         self.count, self.size, self.width = int(searched), positions.shape[1], positions.shape[2]
         self.slots, self.rank_width = self.count * self.size, ranks.shape[2]
@@ -70,7 +71,7 @@ class References(nn.Module):
         faded = softened / shares
         least = faded.amin(1, True)
         weights = least / softened
-        weights = weights * weights * shares
+        weights = weights * weights * shares * torch.embedding(self.copies, cells).flatten(1)
         weights = (weights / weights.sum(1, True))[:, None]
         moments = (weights @ squared).flatten(1)
         remoteness = torch.embedding(self.remoteness, cells).flatten(1)
@@ -88,18 +89,19 @@ class References(nn.Module):
 class Landmarks(nn.Module):
     """The squared distance to the nearest row of a small random sample, as a mean over several samples.
 
-    Few samples hold a row of any small group, so its rows are remote even if some were among the fitting
-    rows. `samples` is [samples, rows, width].
+    The samples come from the dense bulk, so the rows of a small group are remote even if some were among the
+    fitting rows. `samples` is [samples, rows, width], in the space where `metric` takes the rows.
     """
 
-    def __init__(self, samples: Tensor) -> None:
+    def __init__(self, samples: Tensor, metric: Tensor) -> None:
         super().__init__()
-        self.samples = nn.Buffer(samples)
+        self.samples, self.metric = nn.Buffer(samples), nn.Buffer(metric)
         self.count, self.size = samples.shape[:2]
         rows = samples.transpose(0, 1).flatten(0, 1)
         self.weight = nn.Buffer(-2 * rows, persistent=False)
         self.bias = nn.Buffer(rows.square().sum(1), persistent=False)
 
-    def forward(self, points: Tensor) -> Tensor:
+    def forward(self, values: Tensor) -> Tensor:
+        points = values @ self.metric
         partial = linear(points, self.weight, self.bias).reshape(-1, self.size, self.count)
         return partial.amin(1).mean(1, True) + squared_length(points)

@@ -8,19 +8,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flowgauge.models.table.scoring.ensemble import PARTS, Curves
+from flowgauge.models.table.scoring.ensemble import DISTANCES, PARTS, Curves
 
 SHARES = (0.0, 0.25, 0.5, 0.75, 0.9, 0.97, 0.99)
 NATS = -(1 - torch.tensor(SHARES)).log()
 STEPS_BEYOND = torch.tensor([0.1, 0.3, 0.8, 2.0, 5.0, 15.0, 70.0])  # in e-folds past the last quantile
 LEAST_STEP = 0.02  # between knots, or tied values would magnify rounding
-# Distances are squared, and the others are not. The floors keep rounding out of the logarithms.
-SQUARED = PARTS[: PARTS.index("rarity")]
-LEAST_FLOORS = {"remoteness": 0.3, "rarity": 0.2, "extremity": 0.2, "gap": 0.05, "local": 0.01}
-# A part's tail probability in nats, below and above the 75th percentile; its excess over the 99th, in lengths
-# of its tail and in e-folds; and its ratio to the median.
-MEASURES = ("bulk", "tail", "excess", "far_excess", "ratio")
-TRAITS = ("constant", "width", "rows", "repeats", "structure")
+# The floors keep rounding out of the logarithms.
+LEAST_FLOORS = {"remoteness": 0.1, "rarity": 0.2, "extremity": 0.2, "gap": 0.05, "local": 0.01}
+# How far a part's logarithm has come from its median to its 95th percentile, and from there to the 99th;
+# then how far it is past that, in units of the whole way and in e-folds.
+MEASURES = ("bulk", "tail", "excess", "far_excess")
 MAX_LEVEL = 60.0  # its exponential fits float32
 
 
@@ -37,16 +35,15 @@ class Scale(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """A part's level is `gains` [parts, MEASURES] times its measures, plus `offsets` [parts, TRAITS] times
-    the table's traits."""
+    """A part's level is its `gains` [parts, MEASURES] times its measures, plus its entry in `offsets`."""
 
     gains: Tensor
     offsets: Tensor
 
     @classmethod
     def from_json(cls, entries: dict[str, dict[str, float]]) -> "Weights":
-        tables = ([[entries[part][name] for name in names] for part in PARTS] for names in (MEASURES, TRAITS))
-        return cls(*(torch.tensor(table, dtype=torch.float32) for table in tables))
+        table = torch.tensor([[entries[part][name] for name in (*MEASURES, "offset")] for part in PARTS])
+        return cls(table[:, :-1].float(), table[:, -1].float())
 
 
 def learnt_weights() -> Weights:
@@ -54,41 +51,33 @@ def learnt_weights() -> Weights:
     return Weights.from_json(json.loads(files(__package__).joinpath("weights.json").read_text()))
 
 
-def traits_of(features: Tensor, structure: float) -> Tensor:
-    """TRAITS, each between about -1 and 1. `repeats` is the share of cells that repeat an earlier value."""
-    count, width = features.shape
-    repeats = float((features.sort(0).values.diff(dim=0) == 0).float().mean())
-    return torch.tensor(
-        [1.0, math.log(width / 10) / 2, math.log(count / 1500) / 2, 2 * repeats - 1, structure - 0.7]
-    ).clamp(-1.2, 1.2)
+def fit_scale(usual: Tensor, names: tuple[str, ...] = PARTS) -> Scale:
+    """`usual` holds the parts of rows that were left out of their own comparison."""
+    powers = torch.tensor([2.0 if name in DISTANCES else 1.0 for name in names])
+    sizes = usual.clamp(min=0) ** (1 / powers)
+    floors = (0.3 * torch.minimum(sizes, sizes.quantile(0.97, dim=0)).mean(0)) ** powers
+    floors += torch.tensor([LEAST_FLOORS.get(name, 1e-4) for name in names])
+    logs = (usual.clamp(min=0) + floors).log()
+
+    middle, high, top = logs.quantile(torch.tensor([0.5, 0.95, 0.99]), dim=0)[..., None]
+    spread = torch.maximum(high - middle, 0.3 * logs.std(0, correction=0)[:, None])
+    spread = torch.maximum(spread, 0.03 * powers[:, None])
+    tail = (top - middle - spread).clamp(min=LEAST_STEP)
+    knots = torch.cat([middle - 3 * spread, middle + spread, middle + spread + tail], 1)
+    knots = torch.cat([knots, knots[:, -1:] + STEPS_BEYOND], 1)
+    excess = (knots - knots[:, 2:3]).clamp(min=0)
+    measures = [
+        ((knots - middle) / spread).clamp(max=1),
+        (knots > knots[:, 1:2]) * tail / torch.maximum(tail, 0.4 * spread),
+        (excess / (spread + tail)).log1p(),
+        (excess / powers[:, None]).log1p(),
+    ]
+    return Scale(floors, knots, torch.stack(measures, 2))
 
 
 def _knots(logs: Tensor) -> Tensor:
     quantiles = logs.quantile(torch.tensor(SHARES), dim=0).T + LEAST_STEP * torch.arange(len(SHARES))
     return torch.cat([quantiles, quantiles[:, -1:] + STEPS_BEYOND], 1)
-
-
-def fit_scale(usual: Tensor) -> Scale:
-    """`usual` holds the parts of rows that were left out of their own comparison."""
-    names = PARTS[: usual.shape[1]]
-    powers = torch.tensor([2.0 if name in SQUARED else 1.0 for name in names])
-    sizes = usual.clamp(min=0) ** (1 / powers)
-    floors = (0.2 * torch.minimum(sizes, sizes.quantile(0.95, dim=0)).mean(0)) ** powers
-    floors += torch.tensor([LEAST_FLOORS.get(name, 1e-4) for name in names])
-    knots = _knots((usual.clamp(min=0) + floors).log())
-
-    middle, upper, last = map(SHARES.index, (0.5, 0.75, 0.99))
-    nats = torch.cat([NATS, NATS[-1].expand(len(STEPS_BEYOND))]).expand_as(knots)
-    excess = (knots - knots[:, last, None]).clamp(min=0)
-    per_nat = _folds_per_nat(knots, 0.75, 0.99).clamp(min=0.05)[:, None]
-    measures = [
-        nats.clamp(max=NATS[upper]),
-        (nats - NATS[upper]).clamp(min=0),
-        3 * (excess / per_nat / 3).log1p(),
-        (excess / powers[:, None]).log1p(),
-        ((knots - knots[:, middle, None]) / powers[:, None]).asinh(),
-    ]
-    return Scale(floors, knots, torch.stack(measures, 2))
 
 
 def fit_surprises(fused: Tensor, slacks: Tensor | None, overshoot_nats: float, damping: float) -> Curves:
@@ -119,7 +108,7 @@ def _slack_curve(slacks: Tensor) -> tuple[float, Tensor, Tensor]:
     """It rises slowly where the tail is heavy, or where few rows show it."""
     knots = _knots((slacks + 0.3).log())[0]
     slope = (0.7 / _folds_per_nat(knots, 0.75, 0.97) ** 1.5).clamp(max=7.0) * min(1.0, len(slacks) / 500)
-    heights = NATS - 3.5
+    heights = NATS - 4.5
     # If the last few percent of the rows break the relation, they rank as rare as they are.
     heights[-1] = (heights[-2] + slope * (knots[len(SHARES) - 1] - knots[len(SHARES) - 2])).clamp(
         max=NATS[-1]

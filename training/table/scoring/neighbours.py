@@ -1,5 +1,7 @@
 """Fit the metric, the references and the landmarks that rows are compared with."""
 
+from collections import Counter
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,11 +13,13 @@ MAX_EMBEDDING_REFERENCES = 16_384
 LEAST_REFERENCES = 1024
 MAX_REFERENCE_CELLS = 6_000_000  # references times their width
 # On the ADBench tables, searching twice as many cells detected no more.
-CELL_ROWS, CELL_FILL, SEARCHED_CELLS = 24, 0.75, 4
+CELL_ROWS, CELL_FILL, SEARCHED_CELLS = 24, 0.75, 3
 LEAST_ROWS_FOR_CELLS = 400
 NEIGHBOURS = 32  # where each row is a cell of its own
 COSINE_NEIGHBOURS = 12  # on sentence embeddings, CLINC150 favours fewer and BANKING77 more
-SAMPLES, SAMPLE_ROWS = 16, 8
+# Chosen on the ADBench tables with 2% anomalies in training. Peeling off more, or less, detected fewer.
+BULK_ROWS, BULK_NEIGHBOURS, PEELED = 768, 0.03, (0.05, 0.12, 0.22)
+SAMPLES, SAMPLE_ROWS = 4, 80
 METRIC_ROWS, METRIC_NEIGHBOURS = 1024, 8
 
 
@@ -40,14 +44,28 @@ def fit_metric(points: Tensor, groups: Tensor) -> Tensor:
     return whitening_of(offsets.flatten(0, 1), 0.02 + 0.9 * points.shape[1] / len(offsets), strength=0.5)
 
 
-def fit_landmarks(points: Tensor) -> Landmarks:
-    size = max(1, min(SAMPLE_ROWS, len(points) // 4))
-    order = torch.randperm(SAMPLES * size, generator=torch.Generator().manual_seed(0)) % len(points)
-    return Landmarks(points[order].reshape(SAMPLES, size, -1))
+def fit_landmarks(values: Tensor, metric: Tensor, stretched: bool) -> Landmarks:
+    """Samples of the bulk: what is left when the rows in the thinnest places are peeled off, in steps.
+
+    A group of anomalies loses its edge first, and then has too few rows to hold on to the others.
+    """
+    points = values[:BULK_ROWS] @ metric
+    distances = torch.cdist(points, points).fill_diagonal_(torch.inf)
+    count, kept = max(1, int(len(points) * BULK_NEIGHBOURS)), torch.ones(len(points), dtype=torch.bool)
+    for share in PEELED:
+        reach = distances[:, kept].topk(count, largest=False).values[:, count // 2 :].mean(1).clamp(max=1e30)
+        kept = reach <= reach.quantile(1 - share, interpolation="higher")
+    bulk = points[kept]
+    if stretched and len(bulk) > 1:
+        stretch = fit_metric(bulk, torch.arange(len(bulk)))
+        bulk, metric = bulk @ stretch, metric @ stretch
+    size = max(1, min(SAMPLE_ROWS, len(bulk) // 2))
+    samples = bulk[torch.arange(SAMPLES * size) % len(bulk)].reshape(SAMPLES, size, -1)
+    return Landmarks(samples, metric.clone())
 
 
 def fit_references(
-    points: Tensor, ranks: Tensor, distinct: int, embedding: bool, cosine: bool, seed: int
+    points: Tensor, ranks: Tensor, remoteness: Tensor, distinct: int, embedding: bool, cosine: bool, seed: int
 ) -> References:
     """From the first distinct rows. The nearest cells of an embedding often miss its neighbours.
 
@@ -56,8 +74,10 @@ def fit_references(
     most = MAX_EMBEDDING_REFERENCES if embedding else MAX_REFERENCES
     most = min(most, max(LEAST_REFERENCES, MAX_REFERENCE_CELLS // points.shape[1]))
     first = {row.tobytes(): index for index, row in reversed(list(enumerate(points.numpy())))}
+    counts = Counter(row.tobytes() for row in points.numpy())
     kept = torch.tensor(sorted(first.values())[:most] * (2 if len(first) == 1 else 1))
     positions = points[kept]
+    copies = torch.tensor([counts[row.tobytes()] for row in positions.numpy()]).float()
 
     nearest = torch.cdist(positions[:256].double(), positions.double()).topk(2, largest=False).values[:, 1]
     usual = (nearest.square().clamp(max=nearest.square().quantile(0.9)).mean().float() + 1e-3).reshape(1)
@@ -75,7 +95,8 @@ def fit_references(
         centres,
         positions[members],
         ranks[kept][members],
-        fit_landmarks(points)(positions).clamp(min=0)[members, 0],
+        remoteness[kept][members, 0],
+        copies[members],
         softening=usual * (100 if cosine else 2 if embedding else 0.05),
         searched=torch.tensor(min(searched, len(centres) - 1)),
         fade=torch.tensor([1.0 if embedding else 0.25]),

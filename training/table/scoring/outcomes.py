@@ -15,6 +15,7 @@ MAX_PAIRED_COLUMNS, MAX_PAIRS, MAX_PAIR_CELLS = 32, 32, 2_000_000
 LEAST_PAIR_ROWS, PAIR_ROWS, USUAL_ROWS = 300, 30_000, 4096
 PRIOR = 0.1  # how many rows are taken to show what none did
 ONE_PERCENT = np.log(100)
+USUAL_TOP, NEVER_SEEN = 3.5, 10.0  # nats
 DECIDED = 0.97  # the share of rows in which one column must tell the other's value
 RULE_NATS, LEAST_POWER = 6.0, 0.03  # a pair is kept if this share of mismatched rows are so surprising
 
@@ -36,7 +37,7 @@ class _Table(NamedTuple):
 def fit_outcomes(columns: list[Column], rows: np.ndarray, groups: np.ndarray, paired: bool) -> Outcomes:
     # The fewer the rows, the less sure the scale of the other parts, which a novelty must still top.
     prior, gaps = PRIOR * min(1.0, len(rows) / 2000), np.isnan(rows).sum(0)
-    gap_surprises = _weighed(np.log((len(rows) + 1) / (gaps + prior)))
+    gap_surprises = weighed(np.log((len(rows) + 1) / (gaps + prior)))
     # A known gap is one more rare value among many, and the other parts of the score see it as well.
     gap_surprises = np.where(gaps > 0, gap_surprises - np.log(np.count_nonzero(gaps) + 1), gap_surprises)
     lone_rows = _lone_rows(columns, rows)
@@ -78,12 +79,11 @@ def fit_outcomes(columns: list[Column], rows: np.ndarray, groups: np.ndarray, pa
             varied[:MAX_PAIRED_COLUMNS], amounts, codes[:, :PAIR_ROWS], sizes, groups[:PAIR_ROWS]
         )
     if tables:
-        # Together the tables may raise a normal row's surprise no more often than one of them should.
+        # Together the tables may raise few of the false alarms, or rare categories would use them all up.
         usual = np.max([table.usual[:USUAL_ROWS] for table in tables], 0)
-        excess = max(0.0, np.quantile(usual, 0.99) - ONE_PERCENT + 0.3)
+        excess = max(0.0, np.quantile(usual, 0.99) - USUAL_TOP)
         for table in tables:
-            known = table.surprises[:-2] if table.surprises.ndim == 1 else table.surprises
-            known -= excess
+            table.surprises[table.surprises < NEVER_SEEN] -= excess
     return build(tables)
 
 
@@ -114,7 +114,7 @@ def _lone_rows(columns: list[Column], rows: np.ndarray) -> int:
     )
 
 
-def _weighed(nats: np.ndarray) -> np.ndarray:
+def weighed(nats: np.ndarray) -> np.ndarray:
     """What under 1% of normal rows show is likelier still to be a mistake, and the rest should not count."""
     return ONE_PERCENT + np.where(nats > ONE_PERCENT, 1.5, 3.0) * (nats - ONE_PERCENT)
 
@@ -133,7 +133,7 @@ def _surprises(shares: np.ndarray, seen: np.ndarray, usual: np.ndarray, prior: f
     Among many outcomes that are about equally common, the least common is no surprise.
     """
     nats = np.log((len(usual) + 1) / (usual.searchsorted(shares, "right") + prior))
-    return _weighed(np.where(seen, np.minimum(nats, np.log(usual[len(usual) // 2] / shares) + 1), nats))
+    return weighed(np.where(seen, np.minimum(nats, np.log(usual[len(usual) // 2] / shares) + 1), nats))
 
 
 def _single(place: int, codes: np.ndarray, size: int, groups: np.ndarray, prior: float) -> _Table:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from flowgauge.models.table.column import Column
 from flowgauge.models.table.density.joint import TableDensity
-from flowgauge.models.table.scoring.ensemble import EnsembleScorer, Parts, Space
+from flowgauge.models.table.scoring.ensemble import EMBEDDING_PARTS, PARTS, EnsembleScorer, Parts, Space
 from flowgauge.models.table.scoring.likelihood import LikelihoodScorer
 from flowgauge.models.table.scoring.neighbours import Neighbourhood
 from flowgauge.training.options import Options
@@ -23,12 +23,14 @@ from flowgauge.training.table.scoring.neighbours import (
     fit_references,
     whitening_of,
 )
+from flowgauge.training.table.scoring.orders import fit_orders
 from flowgauge.training.table.scoring.outcomes import fit_outcomes
 from flowgauge.training.table.scoring.relations import fit_relations
 
 MAX_ROWS = 20_000
 MAX_CELLS = 6_500_000
 FOLDS = 5
+RANK_SHARE = 0.25
 LEAST_PROBES, MAX_PROBES = 1024, 2048  # the rows that show how large each part usually is
 CHUNK_ROWS = 256
 LENGTH_SPREAD = 0.008  # rows whose lengths vary by less were normalised, to be compared by their cosine
@@ -39,7 +41,6 @@ class Ensemble(NamedTuple):
 
     scorer: EnsembleScorer
     usual: Tensor  # the parts of rows that were left out of their own comparison
-    traits: Tensor
 
 
 def scores_by_likelihood(columns: list[Column], options: Options) -> bool:
@@ -97,16 +98,16 @@ def fit_ensemble(
         space.metric = nn.Buffer(space.metric @ fit_metric(space(values)[1], sample_groups))
     parts, usual = _fit_parts(values, space, sample_groups, embedding, cosine, seed)
 
-    scale = levels.fit_scale(usual)
-    traits = levels.traits_of(values, _structure(values, space, parts, usual))
     if embedding:
         # One part decides: the mean distance where rows are meant for the cosine, and else the residual.
-        curves = scale.curves(torch.ones(2, 1), torch.tensor([-100.0, 0.0] if cosine else [0.0, -100.0]))
+        # The remoteness only stands guard, against a group of anomalies among the fitting rows.
+        offsets = torch.tensor([-100.0, 0.0, -3.0] if cosine else [0.0, -100.0, -1.5])
+        curves = levels.fit_scale(usual, EMBEDDING_PARTS).curves(weights.gains.mean(0, True), offsets)
     else:
-        curves = scale.curves(weights.gains, weights.offsets @ traits)
+        curves = levels.fit_scale(usual).curves(*weights)
     relations = None if embedding else fit_relations(columns, features, values)
     # A new row passes one of the ends with a chance of 2 columns / groups. An embedding's mean little alone.
-    handicap = 6.5 if embedding else 1.0
+    handicap = 6.5 if embedding else 2.5
     overshoot_nats = math.log(len(sample_groups.unique()) / (2 * max(1, len(features.numbers)))) - handicap
     surprises = levels.fit_surprises(
         curves(usual).exp().sum(1, True),
@@ -118,17 +119,9 @@ def fit_ensemble(
         fit_ranges(space(values)[0], sample_groups),
         fit_outcomes(columns, rows, groups, paired=not embedding),
     )
-    scorer = EnsembleScorer(features, space, parts, curves, ranges, relations, surprises, outcomes)
-    return Ensemble(scorer, usual, traits)
-
-
-def _structure(values: Tensor, space: Space, parts: Parts, usual: Tensor) -> float:
-    """By how many e-folds rows move away from their neighbours when each column is shuffled."""
-    order = torch.randint(
-        len(values), (CHUNK_ROWS, values.shape[1]), generator=torch.Generator().manual_seed(0)
-    )
-    shuffled = parts.references(space(values.gather(0, order))[1]).mean
-    return float((shuffled + 0.01).log().mean() - (usual[:, 1] + 0.01).log().mean()) / 2
+    orders = None if embedding else fit_orders(columns, rows, groups)
+    scorer = EnsembleScorer(features, space, parts, curves, ranges, relations, surprises, outcomes, orders)
+    return Ensemble(scorer, usual)
 
 
 def _has_one_length(rows: np.ndarray) -> bool:
@@ -146,13 +139,21 @@ def _fit_parts(
     distinct = len(points.unique(dim=0))
 
     def fit(chosen: Tensor) -> Parts:
-        marginals, landmarks, ranks = None, None, torch.zeros(int(chosen.sum()), 1)
-        if not embedding:
-            marginals = fit_marginals(values[chosen], robust[chosen], space)
-            ranks = marginals(values[chosen])[0]
-            landmarks = fit_landmarks(robust[chosen] + ranks)
-        references = fit_references(points[chosen], ranks, distinct, embedding, cosine, seed)
-        return Parts(references, marginals, landmarks, torch.empty(0), torch.empty(0))
+        marginals = None if embedding else fit_marginals(values[chosen], robust[chosen], space)
+        ranks = torch.zeros(int(chosen.sum()), 1) if marginals is None else marginals(values[chosen])[0]
+        blend = robust[chosen] + RANK_SHARE * ranks
+        landmarks = fit_landmarks(blend, space.metric, stretched=not embedding)
+        remoteness = landmarks(blend).clamp(min=0)
+        references = fit_references(points[chosen], ranks, remoteness, distinct, embedding, cosine, seed)
+        return Parts(
+            references,
+            marginals,
+            landmarks,
+            torch.empty(0),
+            torch.empty(0),
+            torch.tensor(RANK_SHARE),
+            torch.empty(0),
+        )
 
     # Rows of one group probe alike, so grouped rows give a few probes from every fold.
     grouped = len(groups.unique()) < len(groups)
@@ -172,12 +173,27 @@ def _fit_parts(
     least_variance = (
         0.05 * torch.minimum(variances, variances.quantile(0.99, dim=0)).mean(0).clamp(min=0) + 1e-4
     )
+    rank_residuals = torch.cat(
+        [
+            near.ranks - (others.marginals(values[chunk])[0] if others.marginals else 0)
+            for others, chunk, near in probes
+        ]
+    )
+    rank_whitening = whitening_of(rank_residuals, 0.05)
     parts = fit(torch.ones(len(values), dtype=torch.bool))
     for each in (parts, *(others for others, _, _ in probes)):
         each.whitening, each.least_variance = nn.Buffer(whitening), nn.Buffer(least_variance)
+        each.rank_whitening = nn.Buffer(rank_whitening)
     usual = torch.cat([others.measure(values[chunk], robust[chunk], near) for others, chunk, near in probes])
-    # The whitening has seen these residuals. Their leverage tells how much longer they would be otherwise.
-    count, width = residuals.shape
-    leverage = usual[:, 0] / ((residuals.square().mean() + 1e-30) * (1.05 + width / count) * count)
-    usual[:, 0] /= (1 - leverage).clamp(min=0.01)
+    for name, vectors in (("residual", residuals), ("rank_residual", rank_residuals))[
+        : 1 if embedding else 2
+    ]:
+        usual[:, PARTS.index(name)] = _as_if_unseen(usual[:, PARTS.index(name)], vectors)
     return parts, usual
+
+
+def _as_if_unseen(squares: Tensor, vectors: Tensor) -> Tensor:
+    """The whitening has seen these vectors. Their leverage tells how much longer they would be otherwise."""
+    count, width = vectors.shape
+    leverage = squares / ((vectors.square().mean() + 1e-30) * (1.05 + width / count) * count)
+    return squares / (1 - leverage).clamp(min=0.01)
