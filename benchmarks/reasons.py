@@ -13,7 +13,7 @@ import pandas as pd
 
 from flowgauge import FlowDetector
 
-TABLES = ("Cardiotocography", "magic.gamma", "pendigits", "satellite", "WDBC")
+TABLES = ("Cardiotocography", "magic.gamma", "pendigits", "satellite", "WDBC", "musk")
 STEPS = (1, 2, 3, 4, 6, 8, 12, 20, 50)
 
 
@@ -21,6 +21,8 @@ def normal_tables(folder: Path) -> Iterator[tuple[str, pd.DataFrame]]:
     for name in TABLES:
         data = np.load(folder / "tables" / f"{name}.npz")
         yield name, pd.DataFrame(data["X"][data["y"] == 0].astype(float)).add_prefix("x")
+    data = np.load(folder / "embeddings" / "CIFAR10_0.npz")
+    yield "CIFAR-10 embeddings", pd.DataFrame(data["X"][data["y"] == 0].astype(float)).add_prefix("x")
     yield "nsl_kdd", pd.read_csv(folder / "nsl_kdd" / "normal.csv")
     yield "adult", pd.read_csv(folder / "adult" / "adult.csv", skipinitialspace=True, na_values="?")
 

@@ -10,45 +10,81 @@ from flowgauge.models.table.column import Column
 if TYPE_CHECKING:
     from flowgauge.models.table.schema import TableSchema
 
-# Every column is first tried at its commonest levels and a few quantiles; at fewer in a wide table, where the
-# work grows with the square of the width. `benchmarks.reasons` checks these numbers on seven tables.
+# Every suspect is first tried at its commonest levels and a few quantiles. `benchmarks.reasons` checks these
+# numbers on nine tables.
 SCREENING_LEVELS = 4
-SCREENING_SHARES = (0.2, 0.4, 0.6, 0.8)
-WIDE_COLUMNS, WIDE_SHARES = 128, (0.5,)
-FINALISTS = 12  # the columns that are then searched in full
+SCREENING_SHARES = (0.125, 0.375, 0.625, 0.875)
+FINALISTS = 5  # the columns that are then tried at all their usual values
 FINE_VALUES = 8
+# In a wide table the work would grow with the square of the width, so fewer values and columns are tried.
+WIDE_COLUMNS, WIDE_SHARES = 128, (0.5,)
+REMOTE_SUSPECTS, TELLING_SUSPECTS, NUDGE = 96, 64, 0.001  # the last is a share of the column's range
 MOST_WRONG_CELLS = 24  # that are mended together
 ENOUGH = 0.9  # of the fall in score that mending more cells would bring
 CELLS_PER_CALL = 2_000_000
 
 
-def explain_rows(schema: "TableSchema", evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
-    """A reason gives the column, its value, the expected value, and the fall in score that would bring."""
-    usual = [column.usual_values() for column in schema.columns]
-    shares = np.array(SCREENING_SHARES if schema.width <= WIDE_COLUMNS else WIDE_SHARES)
-    screening = [_screening_values(*pair, shares) for pair in zip(schema.columns, usual, strict=True)]
-    typical = np.array([_typical(*pair) for pair in zip(schema.columns, usual, strict=True)])
-    explanations = []
-    for row, score in zip(rows.astype(np.float64), evaluate(rows)[1], strict=True):
-        search = _Search(evaluate, row, score)
-        search.attempt(dict(enumerate(screening)))
-        finalists = search.ranking()[: max(top, FINALISTS)]
-        search.attempt({index: usual[index] for index in finalists})
-        search.attempt({index: _around(schema.columns[index], search.best[index]) for index in finalists})
-        if search.scores.min() > 0:  # no single change makes the row normal
-            search.mend_together(typical, usual)
-        explanations.append(
-            [
-                {
-                    "column": schema.columns[index].field,
-                    "value": schema.show(index, row[index]),
-                    "expected": schema.show(index, search.best[index]),
-                    "contribution": float(score - search.scores[index]),
-                }
-                for index in search.ranking()[:top]
-            ]
+class Explainer:
+    """Holds the values to try in each column of a schema."""
+
+    def __init__(self, schema: "TableSchema") -> None:
+        self.schema = schema
+        self.usual = [column.usual_values() for column in schema.columns]
+        shares = np.array(SCREENING_SHARES if schema.width <= WIDE_COLUMNS else WIDE_SHARES)
+        pairs = list(zip(schema.columns, self.usual, strict=True))
+        self.screening = [_screening_values(*pair, shares) for pair in pairs]
+        self.typical = np.array([_typical(*pair) for pair in pairs])
+        self.spread = np.array([np.ptp(column.levels + column.edges or [0.0]) for column in schema.columns])
+        self.are_amounts = np.array([column.continuous for column in schema.columns])
+
+    def explain(self, evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
+        """A reason gives the column, its value, the expected value, and the fall in score that brings."""
+        pairs = zip(rows.astype(np.float64), evaluate(rows)[1], strict=True)
+        return [self._reasons(_Search(evaluate, row, score), top) for row, score in pairs]
+
+    def _reasons(self, search: "_Search", top: int) -> Reasons:
+        columns, row = self.schema.columns, search.row
+        suspects = self._suspects(search, top)
+        search.attempt({index: self.screening[index] for index in suspects})
+        search.attempt({index: self.usual[index] for index in search.ranking()[: max(top, FINALISTS)]})
+        search.attempt(
+            {index: _around(columns[index], search.best[index]) for index in search.ranking()[:top]}
         )
-    return explanations
+        if search.scores.min() > 0:  # no single change makes the row normal
+            search.mend_together(suspects, self.typical, self.usual)
+        return [
+            {
+                "column": columns[index].field,
+                "value": self.schema.show(index, row[index]),
+                "expected": self.schema.show(index, search.best[index]),
+                "contribution": float(search.score - search.scores[index]),
+            }
+            for index in search.ranking()[:top]
+        ]
+
+    def _suspects(self, search: "_Search", top: int) -> np.ndarray:
+        """The cells farthest from typical, and those that move the score most when nudged towards it.
+
+        The columns are laid out in a square and nudged a line at a time, so a culprit moves both its lines.
+        """
+        row, side = search.row, int(np.ceil(np.sqrt(len(search.row))))
+        if len(row) <= REMOTE_SUSPECTS + TELLING_SUSPECTS + 2 * side:
+            return np.arange(len(row))
+        with np.errstate(all="ignore"):
+            remoteness = np.abs(row - self.typical) / self.spread
+            nudged = np.where(
+                self.are_amounts, row + NUDGE * np.copysign(self.spread, self.typical - row), self.typical
+            )
+        one_gap = np.isnan(row) != np.isnan(self.typical)
+        remoteness = np.where(one_gap, np.inf, np.nan_to_num(remoteness, posinf=np.inf))
+        nudged = np.where(one_gap, self.typical, nudged)
+        lines = np.stack(np.divmod(np.arange(len(row)), side))
+        changed = (lines[:, None] == np.arange(side)[:, None]).reshape(2 * side, -1)
+        moves = np.abs(search.evaluate(np.where(changed, nudged, row))[1] - search.score).reshape(2, side)
+        telling = np.argsort(-np.take_along_axis(moves, lines, 1).min(0), kind="stable")[:TELLING_SUSPECTS]
+        search.attempt({index: self.usual[index] for index in telling[:2]})  # the median may not mend these
+        remote = np.argsort(-remoteness, kind="stable")[: max(top, REMOTE_SUSPECTS)]
+        return np.union1d(remote, telling)
 
 
 class _Search:
@@ -63,27 +99,28 @@ class _Search:
     def attempt(self, values_by_column: dict[int, np.ndarray]) -> None:
         columns = np.repeat(list(values_by_column), [len(values) for values in values_by_column.values()])
         values = np.concatenate(list(values_by_column.values()))
-        for column, value, score in zip(
-            columns, values, self._scores_with(self.row, columns, values), strict=True
-        ):
-            if score < self.scores[column]:
-                self.scores[column], self.best[column] = score, value
+        scores = self._scores_with(self.row, columns, values)
+        order = np.lexsort((scores, columns))
+        lowest = order[np.diff(columns[order], prepend=-1) > 0]
+        better = lowest[scores[lowest] < self.scores[columns[lowest]]]
+        self.scores[columns[better]], self.best[columns[better]] = scores[better], values[better]
 
-    def mend_together(self, typical: np.ndarray, usual: list[np.ndarray]) -> None:
+    def mend_together(self, suspects: np.ndarray, typical: np.ndarray, usual: list[np.ndarray]) -> None:
         """Several wrong cells hide one another. So mend them all, and blame each for what it alone undoes."""
-        everywhere = np.arange(len(self.row))
-        alone = self._scores_with(typical, everywhere, self.row)
-        suspects = np.argsort(-alone, kind="stable")[:MOST_WRONG_CELLS]
+        alone = self._scores_with(typical, suspects, self.row[suspects])
+        suspects = suspects[np.argsort(-alone, kind="stable")[:MOST_WRONG_CELLS]]
         changed = np.zeros((len(suspects), len(self.row)), dtype=bool)
         changed[:, suspects] = np.tri(len(suspects), dtype=bool)
         falls = self.score - self.evaluate(np.where(changed, typical, self.row))[1]
         count = 1 + int(np.argmax(falls >= ENOUGH * falls.max()))
+        if count == 1:
+            return
         wrong, mended = suspects[:count], np.where(changed[count - 1], typical, self.row)
-        for column in wrong:
+        for column in wrong[:FINALISTS]:
             values = np.r_[mended[column], usual[column]]
             scores = self._scores_with(mended, np.full(len(values), column), values)
             mended[column], lowest = values[scores.argmin()], scores.min()
-        if count > 1 and lowest < self.scores.min():
+        if lowest < self.scores.min():
             undone = self._scores_with(mended, wrong, self.row[wrong]) - lowest
             self.scores[:], self.best = self.score, mended
             self.scores[wrong] -= np.maximum(undone, 0)

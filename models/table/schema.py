@@ -14,7 +14,7 @@ from flowgauge.models.schema import ARROW, NPY, Evaluate, Reasons, Schema
 from flowgauge.models.table.cells import as_text
 from flowgauge.models.table.column import OTHER, Column
 from flowgauge.models.table.containers import Frame, are_records, as_table
-from flowgauge.models.table.explain import explain_rows
+from flowgauge.models.table.explain import Explainer
 from flowgauge.models.table.fields import Earlier
 from flowgauge.models.table.reading.delimited import read_delimited
 from flowgauge.models.table.reading.frames import to_frames
@@ -160,7 +160,11 @@ class TableSchema(Schema):
         return self._as_rows(self.reader.as_json(table, chosen))
 
     def explain(self, evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
-        return explain_rows(self, evaluate, rows, top)
+        return self._explainer.explain(evaluate, rows, top)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self)
 
     def show(self, index: int, value: float) -> Any:
         """A value of one of `columns`, for a person to read."""

@@ -40,3 +40,14 @@ def test_several_wrong_cells_are_all_named(detector):
         assert {reason["column"] for reason in reasons} == {"load", "seconds", "fee"}
         assert all(reason["contribution"] > 0 for reason in reasons)
         assert [reason["value"] for reason in reasons if reason["column"] == "load"] == [100 * load]
+
+
+def test_in_a_wide_table_a_cell_that_is_ordinary_but_breaks_the_pattern_is_found():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(1220, 3)) @ random.normal(size=(3, 300)) + 0.02 * random.normal(
+        size=(1220, 300)
+    )
+    detector = flowgauge.FlowDetector(random_state=0, layers=1, hidden=8, epochs=1).fit(rows[20:])
+    wrong, culprits = rows[:20].copy(), random.integers(300, size=20)
+    wrong[range(20), culprits] -= np.sign(wrong[range(20), culprits]) * rows.std(0)[culprits]
+    assert np.mean([int(reasons[0]["column"]) for reasons in detector.explain(wrong)] == culprits) >= 0.9

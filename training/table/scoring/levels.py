@@ -19,6 +19,7 @@ LEAST_FLOORS = {"remoteness": 0.1, "rarity": 0.2, "extremity": 0.2, "gap": 0.05,
 # How far a part's logarithm has come from its median to its 95th percentile, and from there to the 99th;
 # then how far it is past that, in units of the whole way and in e-folds.
 MEASURES = ("bulk", "tail", "excess", "far_excess")
+WEIGHT_NAMES = (*MEASURES, "offset", "by_width")
 MAX_LEVEL = 60.0  # its exponential fits float32
 
 
@@ -35,15 +36,22 @@ class Scale(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """A part's level is its `gains` [parts, MEASURES] times its measures, plus its entry in `offsets`."""
+    """A part's level is its `gains` [parts, MEASURES] times its measures, plus its entry in `offsets`, plus
+    that in `by_width` times the table's `wideness`."""
 
     gains: Tensor
     offsets: Tensor
+    by_width: Tensor
 
     @classmethod
     def from_json(cls, entries: dict[str, dict[str, float]]) -> "Weights":
-        table = torch.tensor([[entries[part][name] for name in (*MEASURES, "offset")] for part in PARTS])
-        return cls(table[:, :-1].float(), table[:, -1].float())
+        table = torch.tensor([[entries[part][name] for name in WEIGHT_NAMES] for part in PARTS]).float()
+        return cls(table[:, :-2], table[:, -2], table[:, -1])
+
+
+def wideness(columns: int) -> float:
+    """0 at a dozen columns. The more there are, the less the distances between rows tell them apart."""
+    return min(max(math.log(columns / 12), -1.5), 1.5)
 
 
 def learnt_weights() -> Weights:
@@ -95,7 +103,7 @@ def _fused_curve(fused: Tensor) -> tuple[float, Tensor, Tensor]:
     """Well past the usual values it steepens, so that a row far from all others outranks a novelty."""
     knots = _knots(fused.log())[0]
     beyond = STEPS_BEYOND / _folds_per_nat(knots, 0.9, 0.99).clamp(min=1.0)
-    return 0.0, knots, torch.cat([NATS, NATS[-1] + beyond + 2 * (beyond - 1).clamp(min=0)])
+    return 0.0, knots, torch.cat([NATS, NATS[-1] + 1.5 * beyond + 2 * (beyond - 1).clamp(min=0)])
 
 
 def _overshoot_curve(nats: float) -> tuple[float, Tensor, Tensor]:

@@ -101,10 +101,11 @@ def fit_ensemble(
     if embedding:
         # One part decides: the mean distance where rows are meant for the cosine, and else the residual.
         # The remoteness only stands guard, against a group of anomalies among the fitting rows.
-        offsets = torch.tensor([-100.0, 0.0, -3.0] if cosine else [0.0, -100.0, -1.5])
+        offsets = torch.tensor([-100.0, 0.0, -4.0] if cosine else [0.0, -100.0, -2.5])
         curves = levels.fit_scale(usual, EMBEDDING_PARTS).curves(weights.gains.mean(0, True), offsets)
     else:
-        curves = levels.fit_scale(usual).curves(*weights)
+        offsets = weights.offsets + weights.by_width * levels.wideness(len(columns))
+        curves = levels.fit_scale(usual).curves(weights.gains, offsets)
     relations = None if embedding else fit_relations(columns, features, values)
     # A new row passes one of the ends with a chance of 2 columns / groups. An embedding's mean little alone.
     handicap = 6.5 if embedding else 2.5
