@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 # Every suspect is first tried at its commonest levels and a few quantiles. `benchmarks.reasons` checks these
 # numbers on nine tables.
 SCREENING_LEVELS = 4
-SCREENING_SHARES = (0.125, 0.375, 0.625, 0.875)
-FINALISTS = 5  # the columns that are then tried at all their usual values
-FINE_VALUES = 8
+SCREENING_SHARES = (0.15, 0.5, 0.85)
+FINALISTS = 4  # the columns that are then tried at all their usual values
+CLOSE_SUSPECTS, FINE_VALUES = 3, 8
 # In a wide table the work would grow with the square of the width, so fewer values and columns are tried.
 WIDE_COLUMNS, WIDE_SHARES = 128, (0.5,)
-REMOTE_SUSPECTS, TELLING_SUSPECTS, NUDGE = 96, 64, 0.001  # the last is a share of the column's range
+REMOTE_SUSPECTS, TELLING_SUSPECTS, NUDGE = 128, 32, 0.001  # the last is a share of the column's range
 MOST_WRONG_CELLS = 24  # that are mended together
 ENOUGH = 0.9  # of the fall in score that mending more cells would bring
 CELLS_PER_CALL = 2_000_000
@@ -44,8 +44,13 @@ class Explainer:
 
     def _reasons(self, search: "_Search", top: int) -> Reasons:
         columns, row = self.schema.columns, search.row
-        suspects = self._suspects(search, top)
-        search.attempt({index: self.screening[index] for index in suspects})
+        telling = self._telling(search)
+        suspects = np.union1d(self._remote(row)[: max(top, REMOTE_SUSPECTS)], telling[:TELLING_SUSPECTS])
+        trials = {index: self.screening[index] for index in suspects}
+        for index in telling[:CLOSE_SUSPECTS]:  # a tight relation is mended only by a value close by
+            more = self.usual[index] if len(row) > WIDE_COLUMNS else trials[index]
+            trials[index] = np.r_[more, _around(columns[index], row[index])]
+        search.attempt(trials)
         search.attempt({index: self.usual[index] for index in search.ranking()[: max(top, FINALISTS)]})
         search.attempt(
             {index: _around(columns[index], search.best[index]) for index in search.ranking()[:top]}
@@ -62,29 +67,30 @@ class Explainer:
             for index in search.ranking()[:top]
         ]
 
-    def _suspects(self, search: "_Search", top: int) -> np.ndarray:
-        """The cells farthest from typical, and those that move the score most when nudged towards it.
+    def _telling(self, search: "_Search") -> np.ndarray:
+        """The columns, first those that move the score most when their value is nudged.
 
-        The columns are laid out in a square and nudged a line at a time, so a culprit moves both its lines.
+        Those of a wide table are laid out in a square and nudged a line at a time: a culprit moves both its
+        lines.
         """
-        row, side = search.row, int(np.ceil(np.sqrt(len(search.row))))
-        if len(row) <= REMOTE_SUSPECTS + TELLING_SUSPECTS + 2 * side:
-            return np.arange(len(row))
+        row, places = search.row, np.arange(len(search.row))
         with np.errstate(all="ignore"):
-            remoteness = np.abs(row - self.typical) / self.spread
-            nudged = np.where(
-                self.are_amounts, row + NUDGE * np.copysign(self.spread, self.typical - row), self.typical
+            nudged = row + NUDGE * np.copysign(self.spread, self.typical - row)
+        nudged = np.where(self.are_amounts & np.isfinite(nudged), nudged, row)
+        side = int(np.ceil(np.sqrt(len(row))))
+        lines = np.stack([places // side, side + places % side]) if len(row) > WIDE_COLUMNS else places[None]
+        changed = (lines == np.arange(lines.max() + 1)[:, None, None]).any(1)
+        moves = np.abs(search.evaluate(np.where(changed, nudged, row))[1] - search.score)
+        return np.argsort(-moves[lines].min(0), kind="stable")
+
+    def _remote(self, row: np.ndarray) -> np.ndarray:
+        """The columns, first those whose value is farthest from typical. A changed category counts as far."""
+        with np.errstate(all="ignore"):
+            distances = np.where(
+                self.are_amounts, np.abs(row - self.typical) / self.spread, row != self.typical
             )
-        one_gap = np.isnan(row) != np.isnan(self.typical)
-        remoteness = np.where(one_gap, np.inf, np.nan_to_num(remoteness, posinf=np.inf))
-        nudged = np.where(one_gap, self.typical, nudged)
-        lines = np.stack(np.divmod(np.arange(len(row)), side))
-        changed = (lines[:, None] == np.arange(side)[:, None]).reshape(2 * side, -1)
-        moves = np.abs(search.evaluate(np.where(changed, nudged, row))[1] - search.score).reshape(2, side)
-        telling = np.argsort(-np.take_along_axis(moves, lines, 1).min(0), kind="stable")[:TELLING_SUSPECTS]
-        search.attempt({index: self.usual[index] for index in telling[:2]})  # the median may not mend these
-        remote = np.argsort(-remoteness, kind="stable")[: max(top, REMOTE_SUSPECTS)]
-        return np.union1d(remote, telling)
+        distances[np.isnan(row) & np.isnan(self.typical)] = 0
+        return np.argsort(-np.nan_to_num(distances, nan=np.inf), kind="stable")
 
 
 class _Search:
