@@ -60,6 +60,22 @@ def test_a_broken_relation_is_flagged_among_many_idle_columns():
     assert (fit(rows[:2000]).predict(broken) == -1).mean() > 0.9
 
 
+def test_swapped_cells_are_flagged_where_one_is_always_the_greater():
+    random = np.random.default_rng(0)
+    rows = random.lognormal(size=(1900, 12))
+    rows[:, 1] = rows[:, 0] * random.uniform(size=1900)
+    detector, fresh = fit(rows[:1500]), rows[1500:]
+    assert (detector.predict(fresh[:, [1, 0, *range(2, 12)]]) == -1).mean() > 0.95
+    assert (detector.predict(fresh) == -1).mean() < 0.03
+
+
+def test_a_tight_group_of_anomalies_among_the_training_rows_still_ranks_high():
+    random = np.random.default_rng(0)
+    normal, group = random.normal(size=(1300, 8)), 2.2 + 0.1 * random.normal(size=(120, 8))
+    detector = fit(random.permutation(np.r_[normal[:900], group[:20]]))
+    assert auroc(detector.score_samples, normal[900:], group[20:]) > 0.97
+
+
 def ledger(count, seed, slack):
     """A total that is the sum of two skewed parts up to `slack`, among idle columns."""
     random = np.random.default_rng(seed)
