@@ -62,14 +62,12 @@ def validation_size(fitting_rows: int) -> int:
     return max(1, min(max(fitting_rows // 10, min(fitting_rows // 5, 100)), 4096))
 
 
-def split_rows(
-    count: int, rate: float | None, seed: int, halve: bool = False, cross_fit_below: int = CROSS_FIT_BELOW
-) -> Split:
+def split_rows(count: int, rate: float | None, seed: int, halve: bool = False) -> Split:
     """For independent rows. `halve` holds out half of them, if any, which is more than usual."""
     needed = check_size(count, rate)
     order = np.random.default_rng(seed).permutation(count)
     reason = "at random"
-    if count < cross_fit_below or needed > count // 2:
+    if count < CROSS_FIT_BELOW or needed > count // 2:
         parts = np.array_split(order, FOLDS)
         return Split(order, order[:0], [_fold(order[~np.isin(order, part)], part) for part in parts], reason)
     held_out = max(held_out_size(count, needed), min(count // 2, MAX_CALIBRATION_ROWS) * halve)

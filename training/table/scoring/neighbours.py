@@ -1,8 +1,7 @@
 """Fit the metric, the references and the landmarks that rows are compared with."""
 
-from collections import Counter
-
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -44,24 +43,23 @@ def fit_metric(points: Tensor, groups: Tensor) -> Tensor:
     return whitening_of(offsets.flatten(0, 1), 0.02 + 0.9 * points.shape[1] / len(offsets), strength=0.5)
 
 
-def fit_landmarks(values: Tensor, metric: Tensor, stretched: bool) -> Landmarks:
-    """Samples of the bulk: what is left when the rows in the thinnest places are peeled off, in steps.
+def find_bulk(points: Tensor) -> Tensor:
+    """The numbers of the first rows that are left when those in the thinnest places are peeled off, in steps.
 
     A group of anomalies loses its edge first, and then has too few rows to hold on to the others.
     """
-    points = values[:BULK_ROWS] @ metric
-    distances = torch.cdist(points, points).fill_diagonal_(torch.inf)
-    count, kept = max(1, int(len(points) * BULK_NEIGHBOURS)), torch.ones(len(points), dtype=torch.bool)
+    points = points[:BULK_ROWS]
+    distances = torch.cdist(points, points).fill_diagonal_(1e30).numpy()
+    count, kept = max(1, int(len(points) * BULK_NEIGHBOURS)), np.ones(len(points), dtype=bool)
     for share in PEELED:
-        reach = distances[:, kept].topk(count, largest=False).values[:, count // 2 :].mean(1).clamp(max=1e30)
-        kept = reach <= reach.quantile(1 - share, interpolation="higher")
-    bulk = points[kept]
-    if stretched and len(bulk) > 1:
-        stretch = fit_metric(bulk, torch.arange(len(bulk)))
-        bulk, metric = bulk @ stretch, metric @ stretch
-    size = max(1, min(SAMPLE_ROWS, len(bulk) // 2))
-    samples = bulk[torch.arange(SAMPLES * size) % len(bulk)].reshape(SAMPLES, size, -1)
-    return Landmarks(samples, metric.clone())
+        reach = np.sort(distances[:, kept])[:, count // 2 : count].mean(1)
+        kept = reach <= np.quantile(reach, 1 - share, method="higher")
+    return torch.tensor(np.flatnonzero(kept))
+
+
+def fit_landmarks(points: Tensor, metric: Tensor) -> Landmarks:
+    size = max(1, min(SAMPLE_ROWS, len(points) // 2))
+    return Landmarks(points[torch.arange(SAMPLES * size) % len(points)].reshape(SAMPLES, size, -1), metric)
 
 
 def fit_references(
@@ -73,11 +71,9 @@ def fit_references(
     """
     most = MAX_EMBEDDING_REFERENCES if embedding else MAX_REFERENCES
     most = min(most, max(LEAST_REFERENCES, MAX_REFERENCE_CELLS // points.shape[1]))
-    first = {row.tobytes(): index for index, row in reversed(list(enumerate(points.numpy())))}
-    counts = Counter(row.tobytes() for row in points.numpy())
-    kept = torch.tensor(sorted(first.values())[:most] * (2 if len(first) == 1 else 1))
-    positions = points[kept]
-    copies = torch.tensor([counts[row.tobytes()] for row in positions.numpy()]).float()
+    kinds = pd.factorize(np.array([row.tobytes() for row in points.numpy()], dtype=object))[0]
+    kept = torch.tensor(np.unique(kinds, return_index=True)[1][:most]).repeat(1 if kinds.any() else 2)
+    positions, copies = points[kept], torch.tensor(np.bincount(kinds)[kinds[kept]]).float()
 
     nearest = torch.cdist(positions[:256].double(), positions.double()).topk(2, largest=False).values[:, 1]
     usual = (nearest.square().clamp(max=nearest.square().quantile(0.9)).mean().float() + 1e-3).reshape(1)

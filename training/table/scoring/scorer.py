@@ -12,12 +12,14 @@ from flowgauge.models.table.column import Column
 from flowgauge.models.table.density.joint import TableDensity
 from flowgauge.models.table.scoring.ensemble import EMBEDDING_PARTS, PARTS, EnsembleScorer, Parts, Space
 from flowgauge.models.table.scoring.likelihood import LikelihoodScorer
+from flowgauge.models.table.scoring.marginals import Marginals
 from flowgauge.models.table.scoring.neighbours import Neighbourhood
 from flowgauge.training.options import Options
 from flowgauge.training.table.scoring import levels
 from flowgauge.training.table.scoring.features import fit_features, fit_ranges, fit_space, shared_unit
 from flowgauge.training.table.scoring.marginals import fit_marginals
 from flowgauge.training.table.scoring.neighbours import (
+    find_bulk,
     fit_landmarks,
     fit_metric,
     fit_references,
@@ -136,35 +138,40 @@ def _fit_parts(
 ) -> tuple[Parts, Tensor]:
     """The parts, and their values on folds of the rows, each compared with the other folds."""
     robust, points, _ = space(values)
+    distinct, everything = len(points.unique(dim=0)), torch.ones(len(values), dtype=torch.bool)
 
-    distinct = len(points.unique(dim=0))
-
-    def fit(chosen: Tensor) -> Parts:
+    def ranked(chosen: Tensor) -> tuple[Marginals | None, Tensor]:
         marginals = None if embedding else fit_marginals(values[chosen], robust[chosen], space)
-        ranks = torch.zeros(int(chosen.sum()), 1) if marginals is None else marginals(values[chosen])[0]
-        blend = robust[chosen] + RANK_SHARE * ranks
-        landmarks = fit_landmarks(blend, space.metric, stretched=not embedding)
-        remoteness = landmarks(blend).clamp(min=0)
-        references = fit_references(points[chosen], ranks, remoteness, distinct, embedding, cosine, seed)
-        return Parts(
-            references,
-            marginals,
-            landmarks,
-            torch.empty(0),
-            torch.empty(0),
-            torch.tensor(RANK_SHARE),
-            torch.empty(0),
+        return marginals, torch.zeros(len(values), 1) if marginals is None else marginals(values)[0]
+
+    whole = ranked(everything)
+    blend, metric = robust + RANK_SHARE * whole[1], space.metric.clone()
+    bulk = find_bulk(blend @ metric)
+    if not embedding:
+        metric = metric @ fit_metric(blend[bulk] @ metric, bulk)
+
+    def fit(chosen: Tensor, marginals: Marginals | None, ranks: Tensor) -> Parts:
+        own = bulk[chosen[bulk]] if chosen[bulk].any() else bulk
+        landmarks = fit_landmarks(blend[own] @ metric, metric)
+        remoteness = landmarks(blend[chosen]).clamp(min=0)
+        references = fit_references(
+            points[chosen], ranks[chosen], remoteness, distinct, embedding, cosine, seed
         )
+        unknown = torch.empty(0)
+        return Parts(references, marginals, landmarks, unknown, unknown, torch.tensor(RANK_SHARE), unknown)
 
     # Rows of one group probe alike, so grouped rows give a few probes from every fold.
     grouped = len(groups.unique()) < len(groups)
     folds = groups % (FOLDS if grouped else max(FOLDS, len(values) // MAX_PROBES))
     most = MAX_PROBES // FOLDS if grouped else MAX_PROBES
     probes: list[tuple[Parts, Tensor, Neighbourhood]] = []
+    rank_residuals: list[Tensor] = []
     for fold in folds.unique():
-        others = fit(folds != fold)
+        marginals, ranks = ranked(folds != fold)
+        others = fit(folds != fold, marginals, ranks)
         for chunk in (folds == fold).nonzero()[:most, 0].split(CHUNK_ROWS):
             probes.append((others, chunk, others.references(points[chunk])))
+            rank_residuals.append(probes[-1][2].ranks - ranks[chunk])
         if not grouped and sum(len(chunk) for _, chunk, _ in probes) >= LEAST_PROBES:
             break
 
@@ -174,22 +181,16 @@ def _fit_parts(
     least_variance = (
         0.05 * torch.minimum(variances, variances.quantile(0.99, dim=0)).mean(0).clamp(min=0) + 1e-4
     )
-    rank_residuals = torch.cat(
-        [
-            near.ranks - (others.marginals(values[chunk])[0] if others.marginals else 0)
-            for others, chunk, near in probes
-        ]
-    )
-    rank_whitening = whitening_of(rank_residuals, 0.05)
-    parts = fit(torch.ones(len(values), dtype=torch.bool))
+    rank_whitening = whitening_of(torch.cat(rank_residuals), 0.05)
+    parts = fit(everything, *whole)
     for each in (parts, *(others for others, _, _ in probes)):
         each.whitening, each.least_variance = nn.Buffer(whitening), nn.Buffer(least_variance)
         each.rank_whitening = nn.Buffer(rank_whitening)
     usual = torch.cat([others.measure(values[chunk], robust[chunk], near) for others, chunk, near in probes])
-    for name, vectors in (("residual", residuals), ("rank_residual", rank_residuals))[
-        : 1 if embedding else 2
-    ]:
-        usual[:, PARTS.index(name)] = _as_if_unseen(usual[:, PARTS.index(name)], vectors)
+    usual[:, 0] = _as_if_unseen(usual[:, 0], residuals)
+    if not embedding:
+        place = PARTS.index("rank_residual")
+        usual[:, place] = _as_if_unseen(usual[:, place], torch.cat(rank_residuals))
     return parts, usual
 
 

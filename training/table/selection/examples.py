@@ -16,7 +16,6 @@ from flowgauge.training.labels import read_labels
 from flowgauge.training.near_copies import find_clumps, split_clumps
 from flowgauge.training.options import Options
 from flowgauge.training.split import (
-    CROSS_FIT_BELOW,
     Split,
     held_out_size,
     split_groups,
@@ -24,11 +23,8 @@ from flowgauge.training.split import (
     split_rows,
 )
 from flowgauge.training.table.column_types import interpret
-from flowgauge.training.table.scoring.scorer import scores_by_likelihood
 from flowgauge.training.table.selection.ordering import Order, find_order
 from flowgauge.training.table.selection.repeats import row_hashes, without_copies
-
-SCORE_CROSS_FIT_BELOW = 5000  # rows; on OddBench it adds about 0.3 to AUROC and to AUPRC
 
 
 @dataclass(frozen=True)
@@ -127,9 +123,7 @@ def choose_split(examples: Examples, options: Options) -> Split:
     elif columns and (clumps := _near_copies(columns, cells)) is not None:
         return split_clumps(clumps, rate, seed)
     else:
-        # The default score is quick to fit and gains from every row, so it is cross-fitted for longer.
-        below = CROSS_FIT_BELOW if scores_by_likelihood(columns, options) else SCORE_CROSS_FIT_BELOW
-        split = split_rows(len(examples), rate, seed, _has_thin_segment(examples, options), below)
+        split = split_rows(len(examples), rate, seed, halve=_has_thin_segment(examples, options))
     return replace(split, reason=f"{split.reason}, since {order.reason}")
 
 
