@@ -15,6 +15,8 @@ import onnxruntime
 
 # Unrolled loops past this size take longer to convert and load than they save.
 MAX_OPERATIONS = 6000
+MANY_OPERATIONS = 500  # torch's exporter takes half a second over this many
+OPSET = 18
 MAX_WEIGHT_BYTES = 2_000_000_000  # an ONNX file holds no more
 _INPUT_TYPES = {
     "tensor(double)": np.float64,
@@ -30,6 +32,7 @@ def convert(module: nn.Module, method: str, example: np.ndarray, free_axes: int 
     The input's first `free_axes` may have any length.
     """
     from flowgauge.models.engines.simplify import simplify  # serving needs no `onnx`, which loads slowly
+    from flowgauge.models.engines.translate import translate
 
     if sum(tensor.nbytes for tensor in module.state_dict().values()) > MAX_WEIGHT_BYTES:
         return None
@@ -37,8 +40,11 @@ def convert(module: nn.Module, method: str, example: np.ndarray, free_axes: int 
     buffer = io.BytesIO()
     with torchscript.compiling(), torchscript.running():
         frozen = torchscript.freeze(module, method, rows)
-        if sum(node.kind().startswith("aten::") for node in frozen.graph.nodes()) > MAX_OPERATIONS:
+        operations = sum(node.kind().startswith("aten::") for node in frozen.graph.nodes())
+        if operations > MAX_OPERATIONS:
             return None
+        if operations > MANY_OPERATIONS and (graph := translate(frozen.graph, rows, OPSET)):
+            return simplify(graph)
         try:
             torch.onnx.export(
                 frozen,
@@ -46,7 +52,7 @@ def convert(module: nn.Module, method: str, example: np.ndarray, free_axes: int 
                 buffer,  # type: ignore[arg-type]
                 input_names=["rows"],
                 dynamic_axes={"rows": dict(enumerate(("count", "height", "width")[:free_axes]))},
-                opset_version=18,
+                opset_version=OPSET,
                 dynamo=False,
             )
         except torch.onnx.OnnxExporterError:

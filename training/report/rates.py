@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import scipy
 
 from flowgauge.models.calibration import Calibration, rows_needed
 
@@ -31,12 +32,13 @@ def chance_range(check: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
 
     With the threshold at the k-th highest of n scores, the true rate is Beta(k, n + 1 - k).
     """
-    from scipy.stats import betabinom
-
     places = check["calibrating"] + 1
     ranks = np.floor(np.array(check["rates"]) * places + 1e-9)
     counts = np.arange(check["fresh"] + 1)
-    # Summed here, because scipy's own quantiles search a cumulative sum that they rebuild at each step.
-    below = np.cumsum(betabinom.pmf(counts, check["fresh"], ranks[:, None], places - ranks[:, None]), axis=1)
+    # The beta-binomial's probabilities, written out because scipy.stats takes half a second to import.
+    fresh, log_beta, above = check["fresh"], scipy.special.betaln, ranks[:, None]
+    ways = -np.log(fresh + 1) - log_beta(counts + 1, fresh - counts + 1)
+    chances = log_beta(counts + above, fresh - counts + places - above) - log_beta(above, places - above)
+    below = np.exp(ways + chances).cumsum(1)
     tail = (1 - CHANCE) / 2
     return (below < tail).sum(1), (below < 1 - tail).sum(1)
