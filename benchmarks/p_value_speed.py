@@ -1,4 +1,4 @@
-"""The time of `p_value` on one core, beside two kNN searches: `python -m benchmarks.p_value_speed DATA`.
+"""The time of `p_value` on one core, beside three kNN searches: `python -m benchmarks.p_value_speed DATA`.
 
 DATA is as for `benchmarks.accuracy`. The kNN searches get standardised rows, and look for 5 neighbours.
 """
@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import faiss
 import numpy as np
 from pyod.models.knn import KNN
 from sklearn.neighbors import NearestNeighbors
@@ -37,8 +38,8 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", default=TABLES)
     parser.add_argument("--training-rows", type=int, default=10_000, help="at most")
     options = parser.parse_args()
-    print("| table | training rows | columns | rows | flowgauge, µs a row | PyOD | brute force | lead |")
-    print("|---" * 8 + "|")
+    print("| table | training rows | columns | rows | flowgauge, µs | PyOD | brute force | FAISS | lead |")
+    print("|---" * 9 + "|")
     for name in options.tables:
         task = load_task(options.data / "tables" / f"{name}.npz", seed=0)
         training = task.training.to_numpy(float)[: options.training_rows]
@@ -48,7 +49,10 @@ def main() -> None:
         detector.model_ = Model(detector.model_.module, detector.model_.manifest, device="cpu", threads=1)
         scaler = StandardScaler().fit(training)
         known, standard = scaler.transform(training), scaler.transform(rows)
-        peers = KNN().fit(known).decision_function, NearestNeighbors(algorithm="brute").fit(known).kneighbors
+        index = faiss.IndexFlatL2(known.shape[1])
+        index.add(known)
+        brute = NearestNeighbors(algorithm="brute").fit(known)
+        peers = KNN().fit(known).decision_function, brute.kneighbors, partial(index.search, k=5)
         for count in (1, BATCH_ROWS):
             with threadpool_limits(1):
                 own = microseconds(detector.p_value, rows[:count])

@@ -56,6 +56,7 @@ class Bench:
     rounds: int
     data: Path | None
     device: str = "cpu"
+    against: Path | None = None  # another checkout
 
     def model(self, arch: str, columns: int = COLUMNS) -> Path:
         folder = self.scratch / f"{arch}-{columns}"
@@ -72,7 +73,7 @@ class Bench:
         return serve(command=command, workers=workers, device=self.device, **settings)
 
     @contextlib.contextmanager
-    def peer(self, name: str, source: str) -> Iterator[Server]:
+    def peer(self, name: str, source: str, columns: int = COLUMNS) -> Iterator[Server]:
         port, python = free_port(), [sys.executable, "-m"]
         bentoml = ["bentoml", "serve", "benchmarks.http.peer_bentoml:Peer", "--host", "127.0.0.1"]
         mosec = ["benchmarks.http.peer_mosec", "--address", "127.0.0.1", "--timeout", "60000"]
@@ -90,7 +91,7 @@ class Bench:
         }
         pinned = ["taskset", "-c", SERVER_CORE, *python, *command]
         with launch(pinned, port=port, cwd=ROOT, env=variables) as server:
-            body = {"inputs": synthetic_rows(1).tolist()}
+            body = {"inputs": synthetic_rows(1, columns).tolist()}
             for path in ("/log_prob", "/log_prob_alone"):
                 server.wait_until(lambda path=path: server.client.post(path, json=body).status_code == 200)
             yield server

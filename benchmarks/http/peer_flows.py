@@ -1,4 +1,4 @@
-"""What the peers serve: zuko's flow of the same size as ours, or our own flow.pt."""
+"""What the peers serve: zuko's flow of the same size as ours, our own flow.pt, or PyOD's KNN."""
 
 import os
 
@@ -39,6 +39,20 @@ class PeerFlow:
         counts = [request["n"] for request in requests]
         rows, log_prob = (part.tolist() for part in self.flow.rsample_and_log_prob((sum(counts),)))
         return [{"samples": rows[own], "log_prob": log_prob[own]} for own in _slices(counts)]
+
+
+class PeerKnn(PeerFlow):
+    """`source` is a .npy file of training rows. Its `log_prob` is the distance to the fifth neighbour."""
+
+    def __init__(self, source: str) -> None:
+        from pyod.models.knn import KNN
+
+        rows = np.load(source)
+        self.mean, self.deviation = rows.mean(0), rows.std(0) + 1e-9
+        self.detector = KNN().fit((rows - self.mean) / self.deviation)
+
+    def log_prob(self, rows: np.ndarray | list) -> np.ndarray:
+        return self.detector.decision_function((np.asarray(rows) - self.mean) / self.deviation)
 
 
 def _slices(counts: list[int]) -> list[slice]:

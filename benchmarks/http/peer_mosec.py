@@ -1,17 +1,19 @@
 """mosec around the peer flow, with orjson."""
 
+import os
 from typing import Any
 
 import mosec
 import orjson
 
-from benchmarks.http.peer_flows import PeerFlow
+from benchmarks.http.peer_flows import PeerFlow, PeerKnn
 
 
 class LogProb(mosec.Worker):
     def __init__(self) -> None:
         super().__init__()
-        self.flow = PeerFlow()
+        source = os.environ["PEER_SOURCE"]
+        self.flow = PeerKnn(source) if source.endswith(".npy") else PeerFlow()
 
     def deserialize(self, data: bytes) -> Any:
         return orjson.loads(data)
