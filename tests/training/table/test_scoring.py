@@ -62,9 +62,9 @@ def test_a_broken_relation_is_flagged_among_many_idle_columns():
 
 def test_swapped_cells_are_flagged_where_one_is_always_the_greater():
     random = np.random.default_rng(0)
-    rows = random.lognormal(size=(1900, 12))
-    rows[:, 1] = rows[:, 0] * random.uniform(size=1900)
-    detector, fresh = fit(rows[:1500]), rows[1500:]
+    rows = random.lognormal(size=(6000, 12))
+    rows[:, 1] = rows[:, 0] * random.uniform(size=6000)
+    detector, fresh = fit(rows[:3000]), rows[3000:]
     assert (detector.predict(fresh[:, [1, 0, *range(2, 12)]]) == -1).mean() > 0.95
     assert (detector.predict(fresh) == -1).mean() < 0.03
 

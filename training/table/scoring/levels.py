@@ -116,7 +116,7 @@ def _slack_curve(slacks: Tensor) -> tuple[float, Tensor, Tensor]:
     """It rises slowly where the tail is heavy, or where few rows show it."""
     knots = _knots((slacks + 0.3).log())[0]
     slope = (0.7 / _folds_per_nat(knots, 0.75, 0.97) ** 1.5).clamp(max=7.0) * min(1.0, len(slacks) / 500)
-    heights = NATS - 4.5
+    heights = NATS - 3.5
     # If the last few percent of the rows break the relation, they rank as rare as they are.
     heights[-1] = (heights[-2] + slope * (knots[len(SHARES) - 1] - knots[len(SHARES) - 2])).clamp(
         max=NATS[-1]
