@@ -36,7 +36,7 @@ def holds_lines_of_text(path: Path) -> bool:
 
 def read_texts(path: Path, names: Collection[str]) -> Iterator[pd.DataFrame]:
     """Batches as `read_batches` gives them. A .txt file is a table if its first line holds one of `names`."""
-    if is_txt(path) and not _has_header(_head(path), names):
+    if is_txt(path) and not has_header(path, names):
         return read_lines(path)
     return (with_first_line(frame, path, names) for frame in read_batches(path, names))
 
@@ -72,8 +72,8 @@ def _is_grid(head: list[str]) -> bool:
     return False
 
 
-def _has_header(head: list[str], names: Collection[str]) -> bool:
-    cells = [fold(cell.strip(' "')) for line in head[:1] for cell in re.split(r"[\t|;,]", line)]
+def has_header(path: Path, names: Collection[str]) -> bool:
+    cells = [fold(cell.strip(' "')) for line in _head(path)[:1] for cell in re.split(r"[\t|;,]", line)]
     return len(cells) > 1 and not set(cells).isdisjoint(map(fold, names))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
 from flowgauge.models.text.records import RecordSchema
 from flowgauge.models.text.schema import TextSchema
@@ -16,7 +17,7 @@ from flowgauge.training.split import Split
 from flowgauge.training.table import pipeline as tables
 from flowgauge.training.table.selection.examples import choose_split
 from flowgauge.training.text.examples import Texts, holds_texts, open_texts
-from flowgauge.training.text.files import LINES, LINES_AT_ONCE, read_texts
+from flowgauge.training.text.files import LINES, LINES_AT_ONCE, has_header, holds_lines_of_text, read_texts
 from flowgauge.training.text.records import train_records
 from flowgauge.training.text.train import split_texts, train_texts
 
@@ -40,6 +41,8 @@ class TextPipeline(Pipeline[Texts, TextSchema]):
         return (train_texts if is_one_text else train_records)(examples, split, options)
 
     def read_batches(self, schema: TextSchema, data: Path) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+        if schema.names and holds_lines_of_text(data) and not has_header(data, schema.names):
+            raise InputError(f"{data} holds texts alone, but this model needs {', '.join(schema.names[:10])}")
         if isinstance(schema, RecordSchema) and schema.table is not None:
             for frame, cells in tables.PIPELINE.read_batches(schema.table, data):
                 for part in _slices(frame):

@@ -155,6 +155,12 @@ def test_beside_other_columns_the_reason_is_the_word_the_cell_or_their_mismatch(
         beside.judge([row, {"topic": "cards", "amount": 50}])
 
 
+def test_a_file_of_texts_alone_is_refused_by_a_model_that_needs_more(beside, tmp_path):
+    (tmp_path / "a.txt").write_text("my card\nyes, the pin")
+    with pytest.raises(InputError, match="holds texts alone, but this model needs text, topic, amount"):
+        beside.judge(tmp_path / "a.txt")
+
+
 def test_two_texts_and_nothing_else(backbone, tmp_path):
     def pairs(count, seed):
         return pd.DataFrame(
