@@ -143,7 +143,7 @@ def test_any_texts_reasons_are_parts_of_it(alone, text):
 
 def test_beside_other_columns_the_reason_is_the_word_the_cell_or_their_mismatch(beside):
     row = {"text": "my new card pin chip limit", "topic": "cards", "amount": 50}
-    rows = [row, row | {"text": f"my {STRANGE}"}, row | {"amount": 500}, row | {"topic": "loans"}]
+    rows = [row, row | {"text": STRANGE}, row | {"amount": 500}, row | {"topic": "loans"}]
     assert beside.judge(rows)["is_ood"].tolist() == [False, True, True, True]
     word, amount, topic = (reasons[0] for reasons in beside.explain(rows[1:]))
     assert word["value"] in STRANGE.split()
