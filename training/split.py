@@ -22,6 +22,9 @@ MAX_FOLD_ROWS = 30_000  # a fold's model only sets the scale of the scores, for 
 # Measured on a pump's readings and on simulated slow sensors: three folds keep the rate on later rows.
 TIME_FOLDS = 3
 TIME_GAP = 0.02  # the share of the rows, on either side of a fold, that its model does not see either
+# Stretches resemble their neighbours, so a later one passes their record by more than a new group would. On
+# simulated slow sensors, three times as much took the worst run's false alarms from 12% to 2%.
+MOST_TIME_EXCESS = 1.5  # nats that this may add; with more, faults in steady columns pass
 TIME_BLOCKS = 40  # stretches that stay together when early stopping and the neighbours leave rows out
 
 
@@ -114,7 +117,7 @@ def split_in_time(progress: np.ndarray, rate: float | None, seed: int) -> Split:
     return Split(order, order[:0], folds_until(1), "in stretches of time", blocks, earlier, progress)
 
 
-def allow_for_new_groups(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def allow_for_new_groups(scores: np.ndarray, groups: np.ndarray, in_time: bool = False) -> np.ndarray:
     """The calibration scores, with those of the highest group raised to where the next record should lie.
 
     Among 20 groups, a new one outscores them all once in 21 times, however many rows each has. In an
@@ -123,7 +126,10 @@ def allow_for_new_groups(scores: np.ndarray, groups: np.ndarray) -> np.ndarray:
     owners = np.unique(groups, return_inverse=True)[1]
     levels = np.bincount(owners, scores) / np.bincount(owners)
     top = np.sort(levels)[-max(2, len(levels) // 4 + 1) :]
-    return scores + (top[1:] - top[0]).sum() / max(1, len(top) - 1) * (owners == levels.argmax())
+    excess = (top[1:] - top[0]).sum() / max(1, len(top) - 1)
+    if in_time:
+        excess += min(2 * excess, MOST_TIME_EXCESS)
+    return scores + excess * (owners == levels.argmax())
 
 
 def _fold(

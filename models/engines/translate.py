@@ -44,7 +44,7 @@ def translate(graph: torch.Graph, example: torch.Tensor, opset: int) -> bytes | 
             kind, outputs = node.kind(), list(node.outputs())
             arguments = [known[value.unique()] for value in node.inputs()]
             if kind == "prim::Constant":
-                results = [outputs[0].toIValue()]
+                results: list[Any] = [outputs[0].toIValue()]
             elif kind in ("prim::ListConstruct", "prim::TupleConstruct"):
                 results = [arguments]
             elif kind == "prim::ListUnpack":

@@ -27,7 +27,7 @@ from flowgauge.training.split import Split
 
 ROWS_FOR_A_LAG = 40
 MAX_LAGS = 64
-LEAST_TRUST = 0.02  # so that a gross shift shows even in a channel that wanders
+LEAST_TRUST = 0.02  # even of a channel that never comes back to an earlier level
 STRETCHES = 6  # whose levels are compared, to see whether a channel wanders
 FULL_TRUST = 0.5  # below this, a level fades from the distance to neighbours, whose scale would restore it
 ENOUGH = 0.75  # of the values that a window usually has

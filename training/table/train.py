@@ -27,7 +27,9 @@ def train_table(examples: Examples, split: Split, options: Options) -> Model:
         fitter.allow_for_wandering(split.folds)
     fitted, rate = fitter.fit(split), options.false_alarm_rate
     calibrating, scores = _calibration_scores(fitter, fitted, split)
-    raised = scores if split.groups is None else allow_for_new_groups(scores, split.groups[calibrating])
+    raised = scores
+    if split.groups is not None:
+        raised = allow_for_new_groups(scores, split.groups[calibrating], in_time=split.progress is not None)
     calibration = Calibration.fit(raised, rate, split.method)
     if options.segment is not None:
         index = examples.index_of(options.segment)
@@ -84,7 +86,7 @@ def _earlier_and_later(
         later = order[np.isin(numbers[order], split.folds[-1].held_out)]
         earlier = np.concatenate([fitter.fold_scores(fold) for fold in split.forward_folds])
         groups = split.groups[np.concatenate([fold.held_out for fold in split.forward_folds])]
-        return allow_for_new_groups(earlier, groups), scores[later], None
+        return allow_for_new_groups(earlier, groups, in_time=True), scores[later], None
     groups = split.groups[numbers]
     is_later = groups > np.median(np.unique(groups))
     return allow_for_new_groups(scores[~is_later], groups[~is_later]), scores[is_later], groups[is_later]
