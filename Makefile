@@ -23,11 +23,10 @@ lint: .venv/.installed-dev
 bench-install: .venv/.installed
 	$(PIP) --editable '.[bench,images,text]'
 
-# Checks the CUDA path, then times it against zuko.
+# Checks and times every kind on a GPU. `make gpu DEVICE=cpu` runs the same script at small sizes.
+DEVICE ?= cuda
 gpu: .venv/.installed-dev bench-install
-	$(BIN)/pytest tests/models/engines/test_gpu.py tests/training/image/test_images.py
-	$(BIN)/python -m benchmarks.in_process --device cuda
-	$(BIN)/python -m benchmarks.density training --device cuda
+	$(BIN)/python -m benchmarks.gpu --device $(DEVICE)
 
 # Installs the wheel at the lowest allowed versions and at the highest, and does the main job with each.
 # To use your own files: make check-versions DATA=normal.csv SCORE=later.csv

@@ -44,11 +44,11 @@ def stage(inputs: int, outputs: int, blocks: int, stride: int) -> nn.Module:
 
 
 class PatchCore:
-    def __init__(self, training_images: int) -> None:
+    def __init__(self, training_images: int, device: str = "cpu") -> None:
         stem = convolution(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)
-        self.early = nn.Sequential(*stem, stage(64, 256, 3, 1), stage(256, 512, 4, 2)).eval()
-        self.late = stage(512, 1024, 6, 2).eval()
-        self.memory = torch.randn(int(KEPT * PATCHES * training_images), FEATURES)
+        self.early = nn.Sequential(*stem, stage(64, 256, 3, 1), stage(256, 512, 4, 2)).to(device).eval()
+        self.late = stage(512, 1024, 6, 2).to(device).eval()
+        self.memory = torch.randn(int(KEPT * PATCHES * training_images), FEATURES, device=device)
         self.lengths = self.memory.square().sum(1)
 
     @torch.no_grad()
@@ -58,10 +58,11 @@ class PatchCore:
             Image.open(file).convert("RGB").resize((SIDE, SIDE), Image.Resampling.BILINEAR) for file in files
         ]
         maps = []
-        for batch in (torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2) / 255).split(BATCH_IMAGES):
+        pixels = torch.from_numpy(np.stack(images)).to(self.memory.device)
+        for batch in (pixels.permute(0, 3, 1, 2) / 255).split(BATCH_IMAGES):
             early = self.early(batch)
             late = interpolate(avg_pool2d(self.late(early), 3, 1, 1), early.shape[2:], mode="bilinear")
             for patches in torch.cat([avg_pool2d(early, 3, 1, 1), late], 1).flatten(2).mT:
                 least = torch.addmm(self.lengths, patches, self.memory.T, alpha=-2).amin(1)
                 maps.append((least + patches.square().sum(1)).sqrt().reshape(1, *early.shape[2:]))
-        return interpolate(torch.stack(maps), [SIDE, SIDE])
+        return interpolate(torch.stack(maps), [SIDE, SIDE]).cpu()

@@ -11,8 +11,8 @@ from sentence_transformers import SentenceTransformer
 
 
 class Neighbours:
-    def __init__(self, backbone: str, references: np.ndarray | list[str]) -> None:
-        self.encoder = SentenceTransformer(backbone, device="cpu")
+    def __init__(self, backbone: str, references: np.ndarray | list[str], device: str = "cpu") -> None:
+        self.encoder = SentenceTransformer(backbone, device=device)
         self.references = self.embed(references) if isinstance(references, list) else torch.tensor(references)
 
     def embed(self, texts: list[str], batch_size: int = 64) -> torch.Tensor:
@@ -23,7 +23,7 @@ class Neighbours:
     def distances(self, texts: list[str], batch_size: int = 64) -> np.ndarray:
         """To the five nearest."""
         parts = self.embed(texts, batch_size).split(1024)
-        return 1 - torch.cat([(part @ self.references.T).topk(5)[0] for part in parts]).numpy()
+        return 1 - torch.cat([(part @ self.references.T).topk(5)[0] for part in parts]).cpu().numpy()
 
 
 class Score(mosec.Worker):

@@ -17,7 +17,7 @@ def upgrade_manifest(manifest: Manifest) -> Manifest:
     if manifest.get("format_version") == 1:
         manifest = copy.deepcopy(manifest)
         _from_format_1(manifest)
-    return manifest | {"format_version": FORMAT_VERSION}  # type: ignore[return-value]
+    return manifest | {"format_version": FORMAT_VERSION}
 
 
 def _from_format_1(manifest: Manifest) -> None:

@@ -67,6 +67,15 @@ def test_a_model_of_every_format_opens_and_answers_the_same(format_version):
     np.testing.assert_allclose(scores.detach(), expected["score"], rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("kind", ["series", "text", "defects"])
+def test_a_saved_model_of_another_kind_opens_and_answers_the_same(kind):
+    folder = Path(__file__).with_name("formats") / f"3-{kind}"
+    expected, model = json.loads((folder / "expected.json").read_text()), Model.load(folder)
+    verdicts = model.judge(model.schema.from_json(expected.pop("rows")))
+    for name, wanted in expected.items():
+        np.testing.assert_allclose(getattr(verdicts, name), wanted, rtol=1e-3, atol=1e-3)
+
+
 def test_the_scorer_of_an_embedding_in_format_2_rebuilds_with_the_same_scores():
     folder = Path(__file__).with_name("formats") / "2-embedding"
     expected, (manifest, files) = json.loads((folder / "expected.json").read_text()), store.read(folder)
