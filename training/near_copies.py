@@ -56,6 +56,7 @@ def find_clumps(values: np.ndarray) -> np.ndarray | None:
     return clumps if clumps.max() >= LEAST_ROWS // MOST_COPIES else None
 
 
+@np.errstate(all="ignore")  # a column too wide for floats is refused later, by name
 def _standardise(values: np.ndarray) -> tuple[Tensor, float] | None:
     """The columns with many values, and the finest step that any of them typically takes."""
     columns, steps = [], []

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from flowgauge.models.image.extra import require
+from flowgauge.models.extras import require
 
 THRESHOLD_LEVEL = 128  # of the 256 in a heat map's PNG
 # Red, green, blue and opacity, at even steps up to an image's peak.

@@ -43,7 +43,6 @@ def translate(graph: torch.Graph, example: torch.Tensor, opset: int) -> bytes | 
         for node in graph.nodes():
             kind, outputs = node.kind(), list(node.outputs())
             arguments = [known[value.unique()] for value in node.inputs()]
-            results: list[Any]
             if kind == "prim::Constant":
                 results: list[Any] = [outputs[0].toIValue()]
             elif kind in ("prim::ListConstruct", "prim::TupleConstruct"):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from flowgauge.models.errors import InputError, one_line
-from flowgauge.models.image.extra import require
+from flowgauge.models.extras import require
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 DEFAULT_SIDE = 112  # half the usual side, for a quarter of the arithmetic

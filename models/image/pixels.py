@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowgauge.models.errors import FlowgaugeError, InputError
-from flowgauge.models.image.extra import require
+from flowgauge.models.extras import require
 
 MAX_PIXELS = 64_000_000
 MAX_SIDE = 65_535

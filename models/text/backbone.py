@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from flowgauge.models.errors import FlowgaugeError, InputError, one_line
+from flowgauge.models.extras import require
 from flowgauge.models.layers.weights import seeded
 from flowgauge.models.text.encoder import POOLINGS, Layout, SentenceEncoder
-from flowgauge.models.text.extra import require
 from flowgauge.models.text.tokenizer import Tokenizer
 
 DEFAULT_BACKBONE = "sentence-transformers/all-MiniLM-L6-v2"
@@ -63,7 +63,7 @@ def build_encoder(layout: Layout) -> SentenceEncoder:
 @contextmanager
 def _quiet_transformers() -> Iterator[Any]:
     """Or it warns that a language model's output weights go unused."""
-    transformers = require("transformers")
+    transformers = require("transformers", "text")
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:
@@ -76,7 +76,7 @@ class _Files(NamedTuple):
     name: str
 
     def find(self, *parts: str) -> str | None:
-        return require("transformers").utils.cached_file(
+        return require("transformers", "text").utils.cached_file(
             self.name, str(PurePosixPath(*parts)), _raise_exceptions_for_missing_entries=False
         )
 
@@ -114,13 +114,13 @@ def _load(files: _Files) -> Backbone:
 
 
 def _model_class(config: Any) -> Any:
-    transformers = require("transformers")
+    transformers = require("transformers", "text")
     return transformers.AutoModelForTextEncoding if "t5" in config.model_type else transformers.AutoModel
 
 
 def _load_network(files: _Files, folder: str) -> nn.Module:
     source = {"subfolder": folder, "trust_remote_code": False}
-    config = require("transformers").AutoConfig.from_pretrained(files.name, **source)
+    config = require("transformers", "text").AutoConfig.from_pretrained(files.name, **source)
     network, report = _model_class(config).from_pretrained(
         files.name, dtype=torch.float32, attn_implementation="eager", output_loading_info=True, **source
     )
@@ -138,14 +138,14 @@ def _without_pooler(network: Any) -> nn.Module:
 
 
 def _load_tokenizer(files: _Files, folder: str, network: Any) -> Tokenizer:
-    loaded = require("transformers").AutoTokenizer.from_pretrained(
+    loaded = require("transformers", "text").AutoTokenizer.from_pretrained(
         files.name, subfolder=folder, trust_remote_code=False
     )
     if len(loaded) <= len(loaded.all_special_ids):  # transformers makes up an empty one
         raise InputError(f"the backbone {files.name!r} has no tokenizer; save it in the same folder")
     backend, settings = loaded.backend_tokenizer, files.json(folder, "sentence_bert_config.json")
     if settings.get("do_lower_case"):
-        normalizers = require("tokenizers").normalizers
+        normalizers = require("tokenizers", "text").normalizers
         backend.normalizer = normalizers.Sequence(
             [normalizers.Lowercase(), *filter(None, [backend.normalizer])]
         )

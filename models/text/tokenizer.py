@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from flowgauge.models.text.extra import require
+from flowgauge.models.extras import require
 
 PADDING = -1  # not the vocabulary's own padding token, which a text may spell out
 # The encoder reads so few tokens that a text can be cut to this many characters for each, to bound the work.
@@ -42,7 +42,7 @@ class Tokenizer:
     @cached_property
     def backend(self) -> Any:
         tokenizer_json = zlib.decompress(base64.b64decode(self.definition)).decode()
-        backend = require("tokenizers").Tokenizer.from_str(tokenizer_json)
+        backend = require("tokenizers", "text").Tokenizer.from_str(tokenizer_json)
         backend.no_padding()
         backend.enable_truncation(self.max_tokens)
         return backend
