@@ -12,6 +12,7 @@ MAX_FLAGS = 32  # for one column; rarer categories are alike in having none
 FLAG_WEIGHT = 0.4  # a change of category moves two flags, and should weigh as much as one number
 KNEE = 2.0  # the logarithm sets in at this many typical deviations from the median
 TAIL_ROWS = 10
+MOST_STRAYS, STRAY_GAP = 3, 3.0  # rows; e-folds, so twenty times as far out as the next row
 EMBEDDING_COLUMNS = 128
 MAX_AXES = 1024  # wider rows are projected at random, which keeps their distances
 
@@ -75,9 +76,15 @@ def fit_space(values: Tensor, features: Features, shared: bool, seed: int) -> Sp
             torch.randn(width, MAX_AXES, generator=torch.Generator().manual_seed(seed))
         ).Q
     gain, plain_gain = _gain(drawn_in, shared) * weights, _gain(usual, shared) * weights
+    return Space(drawn_in.mean(0), gain, plain_gain, metric.contiguous(), _reach(values))
+
+
+def _reach(values: Tensor) -> Tensor:
+    """The size of each feature's farthest arcsinh value, apart from a few strays far past all the others."""
     # A first flag, or a first small number in a column of zeros, is a novelty and not a gross error.
-    reach = arcsinh(values).abs().amax(0).clamp(min=1.0) + 0.5
-    return Space(drawn_in.mean(0), gain, plain_gain, metric.contiguous(), reach)
+    top = arcsinh(values).abs().topk(1 + min(MOST_STRAYS, len(values) // 300), dim=0).values.clamp(min=1.0)
+    is_below_gap = -top.diff(dim=0, prepend=top[:1]) > STRAY_GAP
+    return torch.where(is_below_gap, top, top[0]).amin(0) + 0.5
 
 
 def _gain(values: Tensor, shared: bool) -> Tensor:

@@ -103,7 +103,7 @@ def fit_ensemble(
     if embedding:
         # One part decides: the mean distance where rows are meant for the cosine, and else the residual.
         # The remoteness only stands guard, against a group of anomalies among the fitting rows.
-        offsets = torch.tensor([-100.0, 0.0, -3.0] if cosine else [0.0, -100.0, -4.0])
+        offsets = torch.tensor([-100.0, 0.0, -4.0] if cosine else [0.0, -100.0, -4.0])
         curves = levels.fit_scale(usual, EMBEDDING_PARTS).curves(weights.gains.mean(0, True), offsets)
     else:
         offsets = weights.offsets + weights.by_width * levels.wideness(len(columns))
