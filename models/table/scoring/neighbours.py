@@ -61,8 +61,8 @@ class References(nn.Module):
 
     def forward(self, points: Tensor) -> Neighbourhood:
         cells, shares = self.route(points)
-        # Repeating the row is quicker than broadcasting it over a few columns.
-        offsets = torch.embedding(self.positions.flatten(1), cells).flatten(1) - points.repeat(1, self.slots)
+        # Broadcasting is slow over a few columns, so the row is first repeated to the length of a cell.
+        offsets = torch.embedding(self.positions.flatten(1), cells) - points.repeat(1, self.size)[:, None]
         offsets = offsets.reshape(-1, self.slots, self.width)
         squared = offsets * offsets
         distances = squared.sum(2)
