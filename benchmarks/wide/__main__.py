@@ -37,7 +37,9 @@ class Case(NamedTuple):
 def cases(data: Path) -> dict[str, Case]:
     adult = pd.read_csv(data / "adult" / "adult.csv", skipinitialspace=True)
     pump = pd.read_csv(data / "series" / "skab_normal.csv")
-    texts = pd.read_csv(data / "text" / "banking77" / "train.csv")["text"].sample(2500, random_state=0)
+    texts = (
+        pd.read_csv(data / "text" / "banking77" / "train.csv")["text"].dropna().sample(2500, random_state=0)
+    )
     lines = texts.str.split().str.join(" ").tolist()
     bottles = sorted((data / "defects" / "bottle" / "train").iterdir())
     return {
