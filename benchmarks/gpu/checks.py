@@ -31,7 +31,13 @@ def verdicts(models: dict[str, Saved], device: str) -> list[list[str]]:
                 )
                 shares.append(np.mean(found["is_ood"].to_numpy() == wanted["is_ood"].to_numpy()))
             assert min(shares) >= LEAST_AGREEMENT, kind
-            table.append([kind, loaded.model_.engine("evaluate").name, *(f"{share:.0%}" for share in shares)])
+            table.append(
+                [
+                    kind,
+                    loaded.model_.engine(loaded.model_.fast_methods[0]).name,
+                    *(f"{share:.0%}" for share in shares),
+                ]
+            )
     return table
 
 
