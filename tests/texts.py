@@ -7,9 +7,9 @@ from string import ascii_lowercase
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from flowgauge import FlowDetector
-from flowgauge.models.layers.weights import seeded
 
 SUBJECTS = {
     "cards": "card pin chip limit wallet stolen blocked expired contactless replacement",
@@ -49,7 +49,8 @@ def tiny_encoder(folder, family="Bert"):
     config = getattr(transformers, f"{family}Config")(
         vocab_size=len(tokens), max_position_embeddings=48, pad_token_id=1, **sizes
     )
-    with seeded(0):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
         network = getattr(transformers, f"{family}Model")(config)
     network.embeddings.word_embeddings.weight.data *= 10  # so that a word counts for more than its place
     network.save_pretrained(folder)

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from flowgauge import InputError
 from flowgauge.models.engines import onnx_runtime, torchscript
 from flowgauge.models.engines.choice import by_length
-from flowgauge.models.layers.weights import seeded
 from flowgauge.models.text.backbone import DEFAULT_BACKBONE, build_encoder, load_backbone
 from flowgauge.models.text.encoder import POOLINGS
 from flowgauge.models.text.tokenizer import count_tokens
@@ -42,7 +41,8 @@ def test_minilm():
 def test_pooling_prompt_length_and_head_are_the_encoders_own(tmp_path, family, include_prompt):
     from sentence_transformers.sentence_transformer import modules
 
-    with seeded(0):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
         steps = [
             modules.Transformer(tiny_encoder(tmp_path, family), max_seq_length=20),
             modules.Pooling(FEATURES, tuple(POOLINGS), include_prompt=include_prompt),
