@@ -20,7 +20,7 @@ class Marginals(nn.Module):
         # A feature's heights and slopes at one point lie together, so one read from memory brings them.
         both = torch.cat([curves, curves.diff(dim=0, append=curves[-1:])], 1).unflatten(1, (-1, self.width))
         self.table = nn.Buffer(both.permute(2, 0, 1).reshape(1, -1), persistent=False)
-        self.stride = float(2 * len(CURVES))
+        self.stride = 2 * len(CURVES)
         starts = torch.arange(self.width) * len(curves) * self.stride + torch.arange(self.stride)[:, None]
         self.starts = nn.Buffer(starts.flatten(), persistent=False)
 
@@ -28,7 +28,7 @@ class Marginals(nn.Module):
         """The rank of each feature; the sums of their rarities and their extremities; the largest gap."""
         place = features / (features.abs() + 1) * self.middle + self.middle
         point = place.floor()
-        index = ((point * self.stride).repeat(1, 8) + self.starts).long()
+        index = (point.long() * self.stride).repeat(1, 8) + self.starts
         both = self.table.gather(1, index.reshape(1, -1)).reshape(-1, 8 * self.width)
         heights, slopes = both.split([4 * self.width, 4 * self.width], 1)
         values = heights + slopes * (place - point).repeat(1, 4)

@@ -15,7 +15,7 @@ MAX_PAIRED_COLUMNS, MAX_PAIRS, MAX_PAIR_CELLS = 32, 32, 2_000_000
 LEAST_PAIR_ROWS, PAIR_ROWS, USUAL_ROWS = 300, 30_000, 4096
 PRIOR = 0.1  # how many rows are taken to show what none did
 ONE_PERCENT = np.log(100)
-USUAL_TOP, NEVER_SEEN = 3.5, 10.0  # nats
+USUAL_TOP, NEVER_SEEN = 3.5, 10.0  # nats; chosen on the taxi trips of `benchmarks.mistakes`
 DECIDED = 0.97  # the share of rows in which one column must tell the other's value
 RULE_NATS, LEAST_POWER = 6.0, 0.03  # a pair is kept if this share of mismatched rows are so surprising
 

@@ -32,7 +32,7 @@ from flowgauge.training.table.scoring.relations import fit_relations
 MAX_ROWS = 20_000
 MAX_CELLS = 6_500_000
 FOLDS = 5
-RANK_SHARE = 0.25
+RANK_SHARE = 0.25  # in the space of the remoteness; ranks in full did worse on dirty ADBench tables
 LEAST_PROBES, MAX_PROBES = 1024, 2048  # the rows that show how large each part usually is
 CHUNK_ROWS = 256
 LENGTH_SPREAD = 0.008  # rows whose lengths vary by less were normalised, to be compared by their cosine
