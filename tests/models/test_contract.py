@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import random
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -90,12 +91,16 @@ CASES = {
 }
 
 
+def fit(case):
+    return FlowDetector(random_state=0, layers=1, hidden=8, epochs=2, **case.options).fit(case.data)
+
+
 @pytest.fixture(scope="module", params=KINDS)
 def kind(request, tmp_path_factory):
     """The kind's case, its model as trained, and the folder where that is saved."""
     folder = tmp_path_factory.mktemp(request.param)
     case = CASES[request.param](folder)
-    detector = FlowDetector(random_state=0, layers=1, hidden=8, epochs=2, **case.options).fit(case.data)
+    detector = fit(case)
     assert detector.model_.schema.kind == request.param
     return case, detector.model_, detector.save(folder / "model")
 
@@ -107,6 +112,19 @@ def stacked(rows):
 
 def through_json(value):
     return json.loads(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
+def test_one_seed_gives_one_model_and_leaves_the_global_generators_alone(kind):
+    case, model, _ = kind
+
+    def global_states():
+        return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
+
+    before = global_states()
+    again = fit(case).model_
+    assert global_states() == before
+    assert again.manifest == model.manifest
+    torch.testing.assert_close(again.module.state_dict(), model.module.state_dict(), rtol=0, atol=0)
 
 
 def test_a_schema_survives_its_manifest_and_pickling(kind):

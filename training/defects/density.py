@@ -48,7 +48,8 @@ def fit_flow(
     architecture = Architecture(name, layers, hidden, options.transform or family(name).transform)
     with seeded(options.seed):
         flow = family(name).build(architecture, points.size(1), 0).to(device)
-        points = (points + DITHER * torch.randn_like(points)).to(device)
+    noise = torch.randn(points.shape, generator=torch.Generator().manual_seed(options.seed))
+    points = (points + DITHER * noise).to(device)
     validates = torch.from_numpy(np.isin(owners, np.unique(owners)[::10]))
     training, validation = points[~validates], points[validates][:VALIDATION_PATCHES]
     with torch.no_grad():
