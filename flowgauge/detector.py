@@ -23,7 +23,7 @@ from flowgauge.training.export import Artifact, export, save
 from flowgauge.training.files import read_table
 from flowgauge.training.job import train
 from flowgauge.training.offline.drift import measure_drift
-from flowgauge.training.offline.score import read_rows
+from flowgauge.training.offline.score import explain_as_sent, read_rows
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
 from flowgauge.training.table.identifiers import FREE_TEXT
@@ -261,10 +261,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         model = self._model
         explanations: list[Reasons] = []
         for source, rows in read_rows(model, Path(X)) if _is_path(X) else [(X, self._rows(X))]:
-            found = model.explain(rows, top)
-            for reasons, sent in zip(found, model.schema.as_sent(source, range(len(rows))), strict=True):
-                model.schema.quote(reasons, sent)
-            explanations += found
+            explanations += explain_as_sent(model, source, rows, list(range(len(rows))), top)
         return explanations
 
     def drift(self, X: Any, false_alarm_rate: float = 0.01) -> dict[str, Any]:

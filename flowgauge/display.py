@@ -12,7 +12,7 @@ from flowgauge.models import store
 from flowgauge.models.kinds import load_schema
 from flowgauge.models.manifest import TrainingEntry, holds_training_rows
 from flowgauge.models.table.column import Column
-from flowgauge.training.forward_test import describe
+from flowgauge.training.report.rates import describe
 
 COLUMNS_SHOWN = 100
 CHANGES_SHOWN = 20

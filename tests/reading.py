@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 
 from flowgauge.models.table.schema import TableSchema
+from flowgauge.training.data import TrainingData
 from flowgauge.training.options import Options
 from flowgauge.training.table.column_types import interpret
 from flowgauge.training.table.pipeline import PIPELINE
 
 
 def outline(data, **options):
-    return interpret(PIPELINE.read(data, Options()), Options(**options))
+    return interpret(TrainingData(data).frame, Options(**options))
 
 
 def learn(data, **options):

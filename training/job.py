@@ -11,6 +11,7 @@ import pyarrow as pa
 from flowgauge.models.errors import ModelError
 from flowgauge.models.model import Model
 from flowgauge.models.permissions import Readers
+from flowgauge.training.data import TrainingData
 from flowgauge.training.export import check_destination, export, save
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
@@ -22,8 +23,10 @@ CHECKPOINTS = ".checkpoints"
 
 def train(data: Any, options: Options) -> Model:
     """A calibrated model of `data`, which is a path or is in memory."""
-    pipeline = pipeline_for(data, options)
-    examples = pipeline.open(data, options)
+    source = TrainingData(data)
+    pipeline = pipeline_for(source, options)
+    examples = pipeline.open(source, options)
+    del source
     pa.default_memory_pool().release_unused()  # Arrow would keep the room that the file's text took
     model = pipeline.train(examples, pipeline.split(examples, options), options)
     if isinstance(data, Path):

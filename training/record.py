@@ -1,33 +1,57 @@
 """What a manifest records of the training, whatever the kind of input."""
 
-from typing import Any, Protocol
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
-from flowgauge.models.manifest import TrainingEntry
-from flowgauge.training.forward_test import forward_test
+from flowgauge.models.calibration import Calibration
+from flowgauge.models.families.base import Architecture
+from flowgauge.models.flow import Flow
+from flowgauge.models.manifest import DensityEntry, TrainingEntry
+from flowgauge.training.data import Selection
 from flowgauge.training.options import Options
-from flowgauge.training.report.rates import observed_rates
-from flowgauge.training.split import Split
+from flowgauge.training.report.rates import forward_test, observed_rates
+from flowgauge.training.report.summary import most_unusual
+from flowgauge.training.split import Split, allow_for_new_groups
+
+Curve = list[tuple[int, float]]  # the validation loss, by training step
 
 
-class Selection(Protocol):
-    """The rows that were kept for training, and what was left out."""
+def density_entry(
+    architecture: Architecture, flow: Flow, facts: dict[str, Any], of: str, noise: tuple[int, int] = (0, 0)
+) -> DensityEntry:
+    """`of` says what `log_prob` is. `noise` is `noise_width` and `number_noise`, if the model can sample."""
+    return {
+        "architecture": asdict(architecture),
+        "log_prob": of,
+        "noise_width": noise[0],
+        "number_noise": noise[1],
+        "layers": [type(layer).__name__ for layer in flow.layers],
+        **facts,  # type: ignore[typeddict-item]
+    }
 
-    @property
-    def ignored(self) -> dict[str, str]: ...
 
-    @property
-    def left_out(self) -> dict[str, int]: ...
+def exactness(facts: dict[str, Any]) -> str:
+    return "exact up to integration_error" if "integration_error" in facts else "exact"
 
-    def __len__(self) -> int: ...
+
+def calibrate(
+    examples: Selection, split: Split, options: Options, curve: Curve, scores: np.ndarray, numbers: np.ndarray
+) -> tuple[Calibration, TrainingEntry, np.ndarray]:
+    """From the held-out scores of the rows with these `numbers`. Last come those rows in order of score."""
+    raised = scores if split.groups is None else allow_for_new_groups(scores, split.groups[numbers])
+    in_order = (numbers if split.progress is None else split.progress[numbers]).argsort()
+    summary = most_unusual(examples.positions[numbers], scores, len(scores))
+    entry = training_entry(examples, split, options, curve, summary, *np.array_split(scores[in_order], 2))
+    return Calibration.fit(raised, options.false_alarm_rate, split.method), entry, numbers[raised.argsort()]
 
 
 def training_entry(
     examples: Selection,
     split: Split,
     options: Options,
-    curve: list[tuple[int, float]],
+    curve: Curve,
     summary: dict[str, Any],
     earlier: np.ndarray,
     later: np.ndarray,

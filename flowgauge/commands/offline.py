@@ -56,7 +56,10 @@ def score(
     if events is not None and events.resolve() == out.resolve():
         raise InputError("--events and --out must name different files")
     model = Model.load(folder, device=device)
-    found = None if events is None else pipeline(model.schema.kind).events(model)
+    find_events = pipeline(model.schema.kind).events
+    if events and not find_events:
+        raise InputError("--events joins flagged rows in time, so it needs a model trained with --time")
+    found = find_events(model) if events and find_events else None
     judge = None if maps is None else MapFiles(model, data, maps).judge
     write_csv(out, score_file(model, data, false_alarm_rate, explain, history, found, keep or (), judge))
     if events is not None and found is not None:

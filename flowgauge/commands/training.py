@@ -126,7 +126,5 @@ def audit(
     spare("--out", out, data)
     from flowgauge.training.files import write_csv
     from flowgauge.training.offline.audit import audit
-    from flowgauge.training.text.audit import audit_texts
-    from flowgauge.training.text.examples import holds_texts
 
-    write_csv(out, [(audit_texts if holds_texts(data, options) else audit)(data, options, top)])
+    write_csv(out, [audit(data, options, top)])

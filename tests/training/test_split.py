@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowgauge import InputError
-from flowgauge.training.forward_test import forward_test
+from flowgauge.training.report.rates import forward_test
 from flowgauge.training.split import allow_for_new_groups, split_groups, split_in_time, split_rows
 
 

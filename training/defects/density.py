@@ -1,7 +1,5 @@
 """The flow over patches."""
 
-from dataclasses import asdict
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -14,6 +12,7 @@ from flowgauge.models.manifest import DensityEntry
 from flowgauge.training.optim.loop import fit, plan_for
 from flowgauge.training.optim.optimizer import Batch
 from flowgauge.training.options import Options
+from flowgauge.training.record import Curve, density_entry
 
 # Small beside the backbone: the flow adds a hundredth to its arithmetic.
 COMPONENTS, LAYERS, HIDDEN = 64, 4, 128
@@ -41,7 +40,7 @@ def main_components(patches: Tensor) -> Tensor:
 
 def fit_flow(
     points: Tensor, owners: np.ndarray, device: torch.device, options: Options
-) -> tuple[Flow, DensityEntry, list[tuple[int, float]]]:
+) -> tuple[Flow, DensityEntry, Curve]:
     """The flow, its entry in the manifest, and its loss curve. Whole images decide when to stop."""
     name = DEFAULT_FAMILY if options.arch == "auto" else options.arch
     layers, hidden = int(options.layers or LAYERS), int(options.hidden or HIDDEN)
@@ -61,12 +60,5 @@ def fit_flow(
     curve = fit(PatchObjective(flow), *batches, plan, options.seed, options.progress, options.checkpoints)
     with torch.no_grad():
         facts = flow.finish(validation, None, None)
-    entry: DensityEntry = {
-        "architecture": asdict(architecture),
-        "log_prob": f"of the patches, each by {points.size(1)} principal components of its features",
-        "noise_width": 0,
-        "number_noise": 0,
-        "layers": [type(layer).__name__ for layer in flow.layers],
-        **facts,  # type: ignore[typeddict-item]
-    }
-    return flow, entry, curve
+    of = f"of the patches, each by {points.size(1)} principal components of its features"
+    return flow, density_entry(architecture, flow, facts, of), curve

@@ -16,7 +16,7 @@ from flowgauge.models.defects.schema import DefectsSchema
 from flowgauge.models.engines.choice import torch_engine
 from flowgauge.models.errors import FlowgaugeError
 from flowgauge.models.image.sources import Images
-from flowgauge.training.image.embedding import progress_bar
+from flowgauge.training.encoded import progress_bar
 from flowgauge.training.provenance import fingerprints
 from flowgauge.training.split import Split
 
@@ -56,7 +56,7 @@ def describe_patches(
     fitting, from_each = set(split.fitting.tolist()), math.ceil(SAMPLE_PATCHES / len(split.fitting))
     sample, owners, prints, offsets = [], [], [], {}
     with tempfile.TemporaryFile() as file:
-        with progress_bar("describing patches", len(images), progress) as bar:
+        with progress_bar("describing patches", len(images), "image", progress) as bar:
             grids = (
                 (fingerprint, grid[0].numpy())
                 for rows in schema.batches(images)

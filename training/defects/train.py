@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowgauge.models.calibration import Calibration
 from flowgauge.models.defects.features import PatchBackbone, load_patch_backbone
 from flowgauge.models.defects.heat import heat
 from flowgauge.models.defects.module import DefectsModule, PatchEmbedder, distance_to_nearest
@@ -17,18 +16,18 @@ from flowgauge.models.image.backbone import DEFAULT_BACKBONE
 from flowgauge.models.image.sources import Images
 from flowgauge.models.manifest import Manifest
 from flowgauge.models.model import Model
+from flowgauge.training.data import Selection
 from flowgauge.training.defects.density import fit_flow, main_components
 from flowgauge.training.defects.patches import Patches, describe_patches
 from flowgauge.training.defects.prototypes import fit_prototypes
-from flowgauge.training.forward_test import forward_test
-from flowgauge.training.image.embedding import LEAST_SPREAD, progress_bar
-from flowgauge.training.image.train import survey
+from flowgauge.training.encoded import progress_bar
+from flowgauge.training.image.embedding import LEAST_SPREAD
+from flowgauge.training.image.train import find_white, name_files, sample_sizes
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
 from flowgauge.training.provenance import remember_fingerprints
-from flowgauge.training.report.rates import observed_rates
-from flowgauge.training.report.summary import most_unusual
-from flowgauge.training.split import Split, allow_for_new_groups
+from flowgauge.training.record import calibrate
+from flowgauge.training.split import Split
 
 USUAL_SIDE = 280  # a usual image is scaled to the area of this square: 400 of DINOv2's patches
 LEAST_SCALE, MOST_SCALE = 1 / 3, 4.0  # a line of 3 pixels survives the first; larger images are tiled
@@ -52,36 +51,25 @@ def train_defects(images: Images, split: Split, options: Options) -> Model:
     components = main_components(sample)
     flow, density, curve = fit_flow(sample @ components, patches.owners, device, options)
 
-    ranked = scores if split.groups is None else allow_for_new_groups(scores, split.groups[numbers])
-    calibration = Calibration.fit(ranked, options.false_alarm_rate, split.method)
-    earlier, later = np.array_split(scores[numbers.argsort()], 2)
-    summary = most_unusual(numbers, scores, len(numbers))
-    if images.files is not None:
-        for entry in summary["unusual"]:
-            entry["file"] = images.files[entry["row"] - 1]
+    examples = Selection(positions=np.arange(len(images)))
+    calibration, training, _ = calibrate(examples, split, options, curve, scores, numbers)
+    training["fitted_rows"] = remember_fingerprints(patches.prints[split.fitting])
+    name_files(training, images)
     manifest: Manifest = {
         "schema": schema.to_manifest(),
         "backbone": {"name": name, "features": sample.size(1)},
         "density": density,
         "scorer": {"name": "nearest prototype"},
         "calibration": calibration.to_manifest(),
-        "training": {
-            "rows": len(images),
-            "parameters": options.to_manifest(),
-            "ignored": {},
-            "split": split.reason,
-            "forward_test": forward_test(earlier, later, calibration.false_alarm_rate),
-            "validation_loss": curve,
-            "summary": summary | {"later_rows": observed_rates(earlier, later)},
-            "fitted_rows": remember_fingerprints(patches.prints[split.fitting]),
-        },
+        "training": training,
     }
     module = DefectsModule(schema.layout, embedder, prototypes, components, flow)
     return Model(module, manifest, device=str(device))
 
 
 def choose_schema(images: Images, patch: int, side: int | None) -> DefectsSchema:
-    sizes, white = survey(images)
+    white = find_white(images)
+    sizes = sample_sizes(images, white)
     height, width = sizes[np.argsort(sizes.prod(1))[len(sizes) // 2]].tolist()
     scale = (side or USUAL_SIDE) / math.sqrt(height * width)
     if side is None:
@@ -97,12 +85,9 @@ def _fit_embedder(backbone: PatchBackbone, sample: Tensor, device: torch.device)
     tile = torch.zeros(1, 2 * backbone.patch, 2 * backbone.patch, 3, dtype=torch.uint8, device=device)
     widths = [layer.size(3) for layer in backbone(tile)]
     says = torch.tensor([1.0] * (len(widths) - 1) + [LAST_LAYER_SAY])
-    spreads = torch.stack(
-        [
-            torch.maximum(layer.var(0).sum().sqrt(), LEAST_SPREAD * layer[0].norm() + 1e-6)
-            for layer in sample.split(widths, 1)
-        ]
-    )
+    layers = sample.split(widths, 1)
+    spreads = torch.stack([layer.var(0).sum().sqrt() for layer in layers])
+    spreads = spreads.maximum(torch.stack([LEAST_SPREAD * layer[0].norm() + 1e-6 for layer in layers]))
     gains = ((says / says.sum()).sqrt() / spreads).repeat_interleave(torch.tensor(widths))
     return PatchEmbedder(backbone, sample.mean(0), gains)
 
@@ -112,7 +97,7 @@ def _calibration_scores(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The calibration images' numbers, and their scores from prototypes that saw no patch of theirs."""
     numbers, scores = np.concatenate([own.held_out for own in split.folds or [split]]), []
-    with progress_bar("calibrating", len(numbers), progress) as bar:
+    with progress_bar("calibrating", len(numbers), "image", progress) as bar:
         for fold in split.folds or [split]:
             if split.folds:
                 is_fitting = torch.from_numpy(np.isin(patches.owners, fold.fitting))

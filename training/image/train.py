@@ -1,6 +1,6 @@
 """From normal images to a calibrated model: the table pipeline behind a backbone, and Glow if asked for."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,15 +14,16 @@ from flowgauge.models.image.module import GlowModule, ImageModule
 from flowgauge.models.image.schema import ImageSchema
 from flowgauge.models.image.sources import Images
 from flowgauge.models.layers.weights import seeded
-from flowgauge.models.manifest import DensityEntry, holds_training_rows
+from flowgauge.models.manifest import DensityEntry, TrainingEntry, holds_training_rows
 from flowgauge.models.model import Model
-from flowgauge.training.encoded import train_on_embeddings
-from flowgauge.training.image.embedding import fit_embedder, progress_bar
+from flowgauge.training.encoded import progress_bar, train_on_embeddings
+from flowgauge.training.image.embedding import fit_embedder
 from flowgauge.training.image.glow import DEFAULT_HIDDEN, DEFAULT_STEPS, fit_glow, plan_glow
 from flowgauge.training.near_copies import find_clumps, split_clumps
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
 from flowgauge.training.provenance import remember
+from flowgauge.training.record import Curve, density_entry
 from flowgauge.training.split import Split, validation_size
 
 MAX_GLOW_SIDE = 64
@@ -47,34 +48,40 @@ def train_images(images: Images, split: Split, options: Options) -> Model:
         split,
         replace(options, arch="auto", layers=None, hidden=None) if with_glow else options,
     )
-    manifest["training"]["parameters"] = options.to_manifest()
-    manifest["training"]["fitted_rows"] = (
-        remember(rows, split.fitting) if holds_training_rows(manifest) else None
-    )
-    if images.files is not None:
-        for entry in manifest["training"]["summary"]["unusual"]:
-            entry["file"] = images.files[entry["row"] - 1]
+    training = manifest["training"]
+    training["parameters"] = options.to_manifest()
+    training["fitted_rows"] = remember(rows, split.fitting) if holds_training_rows(manifest) else None
+    name_files(training, images)
     if with_glow:
-        glow, manifest["density"], curve = _fit_pixels(schema, rows, device, options)
-        manifest["training"]["validation_loss"] = curve
+        glow, manifest["density"], training["validation_loss"] = _fit_pixels(schema, rows, device, options)
         module: ImageModule = GlowModule(schema.size, embedder, detector, glow)
     else:
         module = ImageModule(schema.size, embedder, detector)
     return Model(module, manifest, device=str(device))
 
 
-def survey(images: Images) -> tuple[np.ndarray, float]:
-    """The height and width of some of the images, and the top of the range in their arrays of floats."""
+def name_files(training: TrainingEntry, images: Images) -> None:
+    if images.files is not None:
+        for entry in training["summary"]["unusual"]:
+            entry["file"] = images.files[entry["row"] - 1]
+
+
+def find_white(images: Images) -> float:
+    """The top of the range in their arrays of floats."""
     floats = (item for item in images.items if isinstance(item, np.ndarray) and item.dtype.kind == "f")
-    white = 255.0 if any((item > 1.5).any() for item in floats) else 1.0
+    return 255.0 if any((item > 1.5).any() for item in floats) else 1.0
+
+
+def sample_sizes(images: Images, white: float) -> np.ndarray:
+    """The height and width of some of the images."""
     probes = np.unique(np.linspace(0, len(images) - 1, IMAGES_TO_JUDGE).astype(int))
-    return np.array([images.read(index, white).shape[:2] for index in probes]), white
+    return np.array([images.read(index, white).shape[:2] for index in probes])
 
 
 def _read(images: Images, side: int, options: Options) -> tuple[ImageSchema, np.ndarray]:
     """All images at their usual size, or at the largest that the model has a use for."""
-    sizes, white = survey(images)
-    size = np.median(sizes, axis=0)
+    white = find_white(images)
+    size = np.median(sample_sizes(images, white), axis=0)
     if options.arch == "glow":
         shrink = min(1.0, min(side, options.image_size or MAX_GLOW_SIDE) / size.max())
         size = 4 * np.ceil(np.round(size * shrink) / 4).clip(min=1)  # it is halved at each level
@@ -82,7 +89,7 @@ def _read(images: Images, side: int, options: Options) -> tuple[ImageSchema, np.
         size = size.clip(max=side)
     schema = ImageSchema((int(size[0]), int(size[1])), white=white)
     rows, done, grey = np.empty((len(images), *schema.size, 3), dtype=np.uint8), 0, True
-    with progress_bar("reading", len(images), options.progress) as bar:
+    with progress_bar("reading", len(images), "image", options.progress) as bar:
         for batch in schema.batches(images):
             rows[done : done + len(batch)] = batch
             done, grey = done + len(batch), grey and pixels.is_grey(batch)
@@ -92,25 +99,17 @@ def _read(images: Images, side: int, options: Options) -> tuple[ImageSchema, np.
 
 def _fit_pixels(
     schema: ImageSchema, rows: np.ndarray, device: torch.device, options: Options
-) -> tuple[ImageGlow, DensityEntry, list[tuple[int, float]]]:
+) -> tuple[ImageGlow, DensityEntry, Curve]:
     """The flow, its entry in the manifest, and its loss curve. It never scores, so no row is held out."""
-    architecture = Architecture(
-        "glow", int(options.layers or DEFAULT_STEPS), int(options.hidden or DEFAULT_HIDDEN)
-    )
+    steps, hidden = int(options.layers or DEFAULT_STEPS), int(options.hidden or DEFAULT_HIDDEN)
     with seeded(options.seed):
-        glow = ImageGlow(schema.shape, architecture.layers, architecture.hidden).to(device)
+        glow = ImageGlow(schema.shape, steps, hidden).to(device)
     order = np.random.default_rng(options.seed).permutation(len(rows))
     flat = torch.from_numpy(rows[order, :, :, : schema.shape[2]]).flatten(1).to(device)
     validation, training = flat.tensor_split([min(validation_size(len(rows)), 512)])
     plan = plan_glow(glow, len(training), options.epochs)
     curve = fit_glow(glow, training, validation, plan, options.seed, options.progress, options.checkpoints)
-    entry: DensityEntry = {
-        "architecture": asdict(architecture),
-        "levels": count_levels(*schema.size),
-        "log_prob": "of the pixels, with fixed dequantisation",
-        "noise_width": glow.width,
-        "number_noise": glow.width,
-        "layers": [type(layer).__name__ for layer in glow.flow.layers],
-        "bits_per_dimension": bits_per_dimension(-min(loss for _, loss in curve), 1),
-    }
-    return glow, entry, curve
+    bits = bits_per_dimension(-min(loss for _, loss in curve), 1)
+    facts = {"levels": count_levels(*schema.size), "bits_per_dimension": bits}
+    of, noise = "of the pixels, with fixed dequantisation", (glow.width, glow.width)
+    return glow, density_entry(Architecture("glow", steps, hidden), glow.flow, facts, of, noise), curve

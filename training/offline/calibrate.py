@@ -16,12 +16,11 @@ from flowgauge.models.model import Model
 from flowgauge.models.permissions import Readers
 from flowgauge.models.table.cells import fold
 from flowgauge.models.table.column import DATE_KINDS, OTHER, Column
+from flowgauge.training.data import read_labels
 from flowgauge.training.export import Artifact, save
-from flowgauge.training.forward_test import forward_test
-from flowgauge.training.labels import read_labels
 from flowgauge.training.offline.score import read_rows
 from flowgauge.training.provenance import data_checksum, fingerprints, were_fitted
-from flowgauge.training.report.rates import observed_rates
+from flowgauge.training.report.rates import forward_test, observed_rates
 from flowgauge.training.split import FOLDS, MAX_CALIBRATION_ROWS
 from flowgauge.training.table.columns import QUANTILES
 from flowgauge.training.table.selection.repeats import without_copies

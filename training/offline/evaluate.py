@@ -10,8 +10,8 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
 from flowgauge.models.table.names import match_name
+from flowgauge.training.data import read_labels
 from flowgauge.training.defects.masks import MaskedPixels
-from flowgauge.training.labels import read_labels
 from flowgauge.training.offline.knn_baseline import KnnBaseline
 from flowgauge.training.offline.score import read_rows
 from flowgauge.training.pipeline import pipeline

@@ -27,9 +27,10 @@ def write_samples(
     if model.schema.history_rows or history is not None:
         past = None if history is None else read_table(history)
         write_csv(out, [model.forecast(n, seed, temperature, given, past)[0]])
+    elif write := pipeline(model.schema.kind).write_samples:
+        write(model.schema, out, _draw(model, n, seed, temperature, given), n)
     else:
-        batches = _draw(model, n, seed, temperature, given)
-        pipeline(model.schema.kind).write_samples(model.schema, out, batches, n)
+        raise InputError(f"this model cannot draw independent {model.schema.unit}s")
 
 
 def _draw(

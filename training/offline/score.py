@@ -11,23 +11,23 @@ import pandas as pd
 from flowgauge.models.calibration import Verdicts
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
-from flowgauge.models.schema import Reasons, Schema
+from flowgauge.models.schema import NO_HISTORY, Reasons, Schema
 from flowgauge.models.table.names import find_names
-from flowgauge.training.pipeline import Events, pipeline
+from flowgauge.training.pipeline import Batches, Events, pipeline
 
 REASONS = 3
 
 Batch = TypeVar("Batch")
 
 
-def read_rows(
-    model: Model, data: Path, history: Path | None = None
-) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+def read_rows(model: Model, data: Path, history: Path | None = None) -> Batches:
     """Each batch of the file as read, and as the model's rows. `history` holds the rows before the file's."""
     source = pipeline(model.schema.kind)
-    if history is not None:
-        return one_ahead(source.read_batches_after(model.schema, history, data))
-    return one_ahead(source.read_batches(model.schema, data))
+    if history is None:
+        return one_ahead(source.read_batches(model.schema, data))
+    if source.read_batches_after is None:
+        raise InputError(NO_HISTORY.format(unit=model.schema.unit))
+    return one_ahead(source.read_batches_after(model.schema, data, history))
 
 
 def one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -77,13 +77,14 @@ def _kept(frame: pd.DataFrame, keep: Sequence[str], written: pd.Index) -> pd.Dat
     return kept.reset_index(drop=True)
 
 
-def explain_as_sent(
-    model: Model, source: Any, rows: np.ndarray, chosen: list[int], top: int
-) -> list[Reasons]:
-    """The reasons of the `chosen` rows, in the words of `source`, which they were read from."""
-    explanations = model.explain(rows[chosen], top)
-    for reasons, sent in zip(explanations, model.schema.as_sent(source, chosen), strict=True):
-        model.schema.quote(reasons, sent)
+def explain_as_sent(model: Model, source: Any, rows: np.ndarray, own: list[int], top: int) -> list[Reasons]:
+    """The reasons of the rows numbered in `own`, in the words of `source`, which they were read from."""
+    return quoted(model.schema, model.explain(rows[own], top), source, own)
+
+
+def quoted(schema: Schema, explanations: list[Reasons], source: Any, own: list[int]) -> list[Reasons]:
+    for reasons, sent in zip(explanations, schema.as_sent(source, own), strict=True):
+        schema.quote(reasons, sent)
     return explanations
 
 

@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 import scipy
 
-from flowgauge.models.calibration import Calibration, rows_needed
+from flowgauge.models.calibration import DEFAULT_RATE, Calibration, rows_needed
+from flowgauge.models.manifest import ForwardTest
 
 RATES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 CHANCE = 0.999  # high, since a report makes up to nine comparisons on each of two splits
+CONFIDENCE = 0.9  # of a forward test's interval
+STRETCHES = 10
 
 
 def observed_rates(calibrating: np.ndarray, fresh: np.ndarray) -> dict[str, Any]:
@@ -42,3 +45,40 @@ def chance_range(check: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     below = np.exp(ways + chances).cumsum(1)
     tail = (1 - CHANCE) / 2
     return (below < tail).sum(1), (below < 1 - tail).sum(1)
+
+
+def forward_test(
+    earlier: np.ndarray, later: np.ndarray, rate: float | None, groups: np.ndarray | None = None
+) -> ForwardTest:
+    """The rate to expect, from `earlier` calibration scores and those of `later` rows, in their order.
+
+    Rows that resemble one another count as fewer: those of one of `groups`, or else of one stretch of time.
+    """
+    rate = max(rate or DEFAULT_RATE, 1 / (len(earlier) + 1))
+    calibration = Calibration.fit(earlier, rate, "held-out")
+    flagged = calibration.is_ood(calibration.p_values(later))
+    if groups is None:
+        groups = np.arange(len(later)) * min(STRETCHES, len(later)) // len(later)
+    ranks = np.sort(later).searchsorted(later)
+    clustering = max(_design_effect(ranks, groups), _design_effect(flagged, groups))
+    # The luck of the calibration rows adds to that of the later ones.
+    rows = 1 / (1 / len(earlier) + 1 / len(later)) / clustering
+    observed, tail = float(flagged.mean()), (1 - CONFIDENCE) / 2
+    alarms = observed * rows
+    jeffreys = scipy.special.betaincinv(alarms + 0.5, rows - alarms + 0.5, [tail, 1 - tail]).tolist()
+    low, high = min(jeffreys[0], observed), max(jeffreys[1], observed)
+    return ForwardTest(rows=len(later), flagged=int(flagged.sum()), low=low, high=high, rate=rate)
+
+
+def describe(test: ForwardTest) -> str:
+    return (
+        f"{test['flagged'] / test['rows']:.2%} of {test['rows']:,} unseen rows were flagged; "
+        f"expect {test['low']:.2%} to {test['high']:.2%} ({CONFIDENCE:.0%} interval)"
+    )
+
+
+def _design_effect(values: np.ndarray, groups: np.ndarray) -> float:
+    """How many times more the mean of the values varies than it would for independent rows (Kish)."""
+    centred = values - values.mean()
+    totals = np.bincount(np.unique(groups, return_inverse=True)[1], centred)
+    return max(1.0, float(totals @ totals / (centred @ centred))) if centred.any() else 1.0

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from flowgauge.models.model import Model
-from flowgauge.training.forward_test import describe
 from flowgauge.training.pipeline import pipeline
 from flowgauge.training.report.charts import Axis, Chart, Series, percent
 from flowgauge.training.report.pages import render
-from flowgauge.training.report.rates import CHANCE, chance_range, random_halves
+from flowgauge.training.report.rates import CHANCE, chance_range, describe, random_halves
 
 
 def training_report(model: Model, label: str, created: str) -> str:
@@ -21,8 +20,6 @@ def training_report(model: Model, label: str, created: str) -> str:
         "later rows, calibrated on earlier ones": summary["later_rows"],
     }
     p_values = model.calibration.p_values(np.array([entry["score"] for entry in summary["unusual"]]))
-    values: dict[str, Any] = {"marginals": [], "images": []}
-    values |= pipeline(model.schema.kind).report_values(model)
     return render(
         "training.html",
         model=label,
@@ -38,7 +35,7 @@ def training_report(model: Model, label: str, created: str) -> str:
         chance=CHANCE,
         summary=summary,
         unusual=list(zip(summary["unusual"], p_values.tolist(), strict=True)),
-        **values,
+        **pipeline(model.schema.kind).report_values(model),
     )
 
 

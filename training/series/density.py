@@ -1,6 +1,6 @@
 """Fit the flow over a series' forecast errors."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from flowgauge.models.series.forecaster import Forecaster
 from flowgauge.models.series.schema import SeriesSchema
 from flowgauge.models.table.column import Column
 from flowgauge.training.options import Options
+from flowgauge.training.record import Curve, density_entry, exactness
 from flowgauge.training.series.scoring import BATCH_VALUES
 from flowgauge.training.split import Split
 from flowgauge.training.table.architecture import choose_recipe
@@ -29,7 +30,7 @@ def fit_series_density(
     forecaster: Forecaster,
     split: Split,
     options: Options,
-) -> tuple[SeriesDensity, list[Column], DensityEntry, list[tuple[int, float]]]:
+) -> tuple[SeriesDensity, list[Column], DensityEntry, Curve]:
     """The density, the columns of its table of innovations, its entry in the manifest, and the loss curve."""
     innovations = Innovations(schema.columns, channels.sources, schema.pace.steps[0])
     numbers, validation_rows = split.validation_first()
@@ -51,15 +52,8 @@ def fit_series_density(
     ]
     recipe = choose_recipe(options, columns, len(rows))
     inner, facts, curve = fit_density(columns, rows, validation_rows, recipe, options)
-    exactness = "exact up to integration_error" if "integration_error" in facts else "exact"
-    entry: DensityEntry = {
-        "architecture": asdict(recipe.architecture),
-        "log_prob": f"{exactness}, given the earlier rows",
-        "noise_width": inner.noise_width,
-        "number_noise": inner.number_noise,
-        "layers": [type(layer).__name__ for layer in inner.flow.layers],
-        **facts,  # type: ignore[typeddict-item]
-    }
+    of, noise = f"{exactness(facts)}, given the earlier rows", (inner.noise_width, inner.number_noise)
+    entry = density_entry(recipe.architecture, inner.flow, facts, of, noise)
     return SeriesDensity(schema.columns, innovations, inner), columns, entry, curve
 
 

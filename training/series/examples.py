@@ -8,12 +8,11 @@ import pandas as pd
 from flowgauge.models.calibration import DEFAULT_RATE, rows_needed
 from flowgauge.models.errors import InputError
 from flowgauge.models.series.clock import Clock
-from flowgauge.models.series.reader import SeriesReader
+from flowgauge.models.series.reader import SeriesReader, with_index
 from flowgauge.models.series.schema import SeriesSchema
 from flowgauge.models.series.windows import CODE, TIME, Pace, Readings
-from flowgauge.models.table.names import find_names
 from flowgauge.models.table.schema import TableSchema
-from flowgauge.training.labels import read_labels
+from flowgauge.training.data import Selection, TrainingData, known_anomalies, set_aside
 from flowgauge.training.options import Options
 from flowgauge.training.split import Split, check_size
 from flowgauge.training.table.column_types import interpret
@@ -31,48 +30,43 @@ PAUSE = 1.5  # times the step that nine in ten stay within
 SAMPLED_VALUES, SAMPLED_ROWS = 16_000_000, (1500, 20_000)  # bound the windows that training holds at once
 
 
-@dataclass(frozen=True)
-class Examples:
+@dataclass(frozen=True, kw_only=True)
+class Examples(Selection):
     """The rows, by series and then by time."""
 
     schema: SeriesSchema
     readings: Readings
-    positions: np.ndarray  # of the rows in the user's data, from 0
     progress: np.ndarray  # from 0 to 1 through a series; a short one has one value, by when it starts
-    ignored: dict[str, str]
-    left_out: dict[str, int]
-
-    def __len__(self) -> int:
-        return len(self.positions)
 
 
-def read_examples(frame: pd.DataFrame, options: Options) -> Examples:
-    """The frame's index gives the rows' positions."""
+def open_series(data: TrainingData, options: Options) -> Examples:
+    if options.time is None:
+        raise InputError("a time series needs --time COL, the column that puts its rows in order")
+    if options.group is not None or options.segment is not None:
+        raise InputError("--group and --segment are for tables; with --time, name the machine with --series")
+    if options.contamination:
+        raise InputError("--contamination is for tables; with --time, mark known anomalies with --label")
+    indexing = [name for name in (options.time, options.series) if name is not None]
+    return _read_examples(TrainingData(with_index(data.given, indexing)).frame, options)
+
+
+def _read_examples(frame: pd.DataFrame, options: Options) -> Examples:
     check_size(len(frame), options.false_alarm_rate)
     names = [str(label).strip() for label in frame.columns]
     frame = frame.set_axis(names, axis=1)
-    roles = {
-        "it is the time": options.time,
-        "it names the series": options.series,
-        "it is the label": options.label,
-    }
-    aside = {
-        role: names[find_names([str(name)], names)[0]] for role, name in roles.items() if name is not None
-    }
-    if len(set(aside.values())) < len(aside):
+    aside = set_aside(frame, options, "time", "series", "label")
+    if len(aside) < sum(name is not None for name in (options.time, options.series, options.label)):
         raise InputError("--time, --series and --label must name different columns")
-    outline = interpret(frame, replace(options, ignore=[*options.ignore, *aside.values()]))
+    outline = interpret(frame, replace(options, ignore=[*options.ignore, *aside]))
     if outline.schema.width > MAX_COLUMNS:
         raise InputError(f"a time series may have {MAX_COLUMNS} columns, but this has {outline.schema.width}")
-    clock, series = _learn_clock(frame, aside["it is the time"]), aside.get("it names the series")
+    time, *others = aside
+    clock, series = _learn_clock(frame, time), None if options.series is None else others[0]
     reader = SeriesReader(outline.schema, clock, series, [])
-    readings = reader.combine(
-        outline.rows, *reader.indexing_of(frame), lambda row: f"row {frame.index[row] + 1}"
-    )
-    order, left_out = readings.order(), {}
-    if options.label is not None:
-        marked = read_labels(frame[aside["it is the label"]], gaps_are_normal=True)
-        order, left_out = order[~marked[order]], {"labelled as anomalies": int(marked.sum())}
+    cells, settle = reader.indexing_of(frame)
+    readings = reader.combine(outline.rows, cells, settle, lambda row: f"row {frame.index[row] + 1}")
+    order, marked = readings.order(), known_anomalies(frame, options)
+    order = order[~marked[order]]
     if len(order) < LEAST_ROWS:
         raise InputError(f"a time series needs at least {LEAST_ROWS} rows, but there are {len(order)}")
     readings = readings.take(order)
@@ -88,9 +82,14 @@ def read_examples(frame: pd.DataFrame, options: Options) -> Examples:
     known = _give_codes(readings, groups, window)
     pace, end = _learn_pace(readings, groups, clock.name), float(readings.values[:, TIME].max())
     schema = SeriesSchema(TableSchema(columns, names, True), clock, series, known, pace, window, end)
-    ignored = outline.ignored | {name: role for role, name in aside.items()}
-    progress = _progress(readings, groups, window)
-    return Examples(schema, readings, frame.index.to_numpy()[order], progress, ignored, left_out)
+    return Examples(
+        positions=frame.index.to_numpy()[order],
+        ignored=outline.ignored | aside,
+        left_out={} if options.label is None else {"labelled as anomalies": int(marked.sum())},
+        schema=schema,
+        readings=readings,
+        progress=_progress(readings, groups, window),
+    )
 
 
 def _learn_clock(frame: pd.DataFrame, name: str) -> Clock:

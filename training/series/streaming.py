@@ -12,13 +12,12 @@ from flowgauge.models.series.schema import SeriesSchema, in_history
 from flowgauge.models.series.windows import TIME, Readings
 from flowgauge.models.table.reading.evidence import Evidence
 from flowgauge.training.files import NoRowsError, read_batches
+from flowgauge.training.pipeline import Batches
 
 BATCH_ROWS = 65_536
 
 
-def read_windows(
-    schema: SeriesSchema, data: Path, history: Path | None = None
-) -> Iterator[tuple[pd.DataFrame, np.ndarray]]:
+def read_windows(schema: SeriesSchema, data: Path, history: Path | None = None) -> Batches:
     """Each batch as the file has it, and its windows.
 
     A first pass finds out whether each series is in order. If so, only its last rows are kept from one batch

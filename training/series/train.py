@@ -29,20 +29,18 @@ def train_series(examples: Examples, split: Split, options: Options) -> Model:
         schema, fitter.windows, fitter.channels, parts.forecaster, split, options
     )
     module = SeriesModule(fitter.channels, *parts, scorer, density).cpu().eval()
-    summary = most_unusual(examples.positions[calibrating], scores, len(scores)) | {
-        "excerpt": excerpt(examples, module, fitter.windows, options.seed),
-    }
+    summary = most_unusual(examples.positions[calibrating], scores, len(scores))
+    summary["excerpt"] = excerpt(examples, module, fitter.windows, options.seed)
+    training = training_entry(examples, split, options, curve, summary, earlier, later)
+    training["fitted_rows"] = remember(schema.current_cells(examples.readings.values), split.fitting)
     manifest: Manifest = {
         "schema": schema.to_manifest(),
         "density": entry,
         "innovations": TableSchema(inner, [column.source for column in inner], True).to_manifest(),
         "scorer": {"name": str(scorer.name)},
         "calibration": Calibration.fit(scores, rate, split.method).to_manifest(),
-        "training": training_entry(examples, split, options, curve, summary, earlier, later),
+        "training": training,
     }
-    manifest["training"]["fitted_rows"] = remember(
-        schema.current_cells(examples.readings.values), split.fitting
-    )
     return Model(module, manifest, device=str(distributed.training_device(options.device)))
 
 

@@ -1,7 +1,5 @@
 """Rank a file's own texts, from the most unusual, with scorers that never saw them."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import torch
@@ -10,7 +8,9 @@ from flowgauge.models.engines.choice import torch_engine
 from flowgauge.models.errors import InputError
 from flowgauge.models.text.schema import TextSchema
 from flowgauge.models.text.tokenizer import count_tokens
-from flowgauge.training.offline.score import REASONS, reason_columns
+from flowgauge.training.data import TrainingData
+from flowgauge.training.offline.audit import ranking
+from flowgauge.training.offline.score import REASONS, quoted, reason_columns
 from flowgauge.training.options import Options
 from flowgauge.training.text.embedding import Embedder
 from flowgauge.training.text.examples import check_count, read_all
@@ -19,10 +19,9 @@ from flowgauge.training.text.scorer import ROWS_AT_ONCE, refit
 from flowgauge.training.text.train import assign_folds, fit_scorer, kin
 
 
-def audit_texts(data: Path, options: Options, explained: int) -> pd.DataFrame:
-    """Each text's number, score and rank, in the file's order. The `explained` highest get their reasons."""
+def audit_texts(data: TrainingData, options: Options, explained: int) -> pd.DataFrame:
     texts = read_all(data, options)
-    if texts.table is not None or len(texts.columns) > 1:
+    if texts.table is not None or len(texts.names) > 1:
         raise InputError("audit takes either one column of texts or other columns; --ignore the rest")
     ((name, strings),) = texts.columns.items()
     repeats = find_repeats(strings)
@@ -35,21 +34,16 @@ def audit_texts(data: Path, options: Options, explained: int) -> pd.DataFrame:
     scores = np.empty(len(distinct))
     scorer, scores[is_kept] = fit_scorer(references, folds, None, options)
     scores[~is_kept] = torch.cat([scorer(part) for part in others.split(ROWS_AT_ONCE)]).numpy()
-    results = pd.DataFrame({"row": texts.positions + 1, "score": scores[twins]})
-    results["rank"] = results["score"].rank(method="first", ascending=False).astype(int)
+    results = ranking(texts.positions, scores[twins])
 
     top = results.index[results["rank"] <= min(explained, len(kept) // 2)].tolist()
     is_kept[twins[top]] = False
-    without_top, schema = (
-        refit(scorer, embeddings[np.flatnonzero(is_kept)], options.seed),
-        TextSchema(embedder.tokenizer, name),
-    )
+    without_top = refit(scorer, embeddings[np.flatnonzero(is_kept)], options.seed)
+    schema = TextSchema(embedder.tokenizer, name)
     engine = torch_engine(embedder.encoder.to(embedder.device), "forward", embedder.device, 0, count_tokens)
 
     def evaluate(tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.empty(0), without_top(torch.from_numpy(engine.run(tokens)[0])).numpy()
 
     explanations = schema.explain(evaluate, embedder.tokenizer([strings[at] for at in top]), REASONS)
-    for reasons, at in zip(explanations, top, strict=True):
-        schema.quote(reasons, strings[at])
-    return results.join(reason_columns(schema, explanations, top))
+    return results.join(reason_columns(schema, quoted(schema, explanations, strings, top), top))

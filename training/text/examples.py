@@ -16,10 +16,15 @@ from flowgauge.models.table.cells import as_text, is_text, to_arrow
 from flowgauge.models.table.containers import are_positions, columns_of
 from flowgauge.models.table.names import match_name
 from flowgauge.models.text.sources import texts_of, texts_of_column, usual_word_count
-from flowgauge.training.files import read_batches
-from flowgauge.training.labels import read_labels
+from flowgauge.training.data import (
+    Selection,
+    TrainingData,
+    column_of,
+    known_anomalies,
+    read_groups,
+    set_aside,
+)
 from flowgauge.training.options import Options
-from flowgauge.training.table import pipeline as tables
 from flowgauge.training.table.column_types import NothingToModelError
 from flowgauge.training.table.identifiers import ROWS_TO_JUDGE, is_free_text
 from flowgauge.training.table.selection.examples import Examples, drop_copies, read_examples
@@ -32,50 +37,36 @@ LEAST_TEXTS = 10
 HEAD_ROWS = 5000
 
 
-@dataclass(frozen=True)
-class Texts:
-    columns: dict[str, list[str]]  # the texts, by the name of their column
-    positions: np.ndarray  # of the rows in the user's data, from 0
+@dataclass(frozen=True, kw_only=True)
+class Texts(Selection):
+    names: list[str]  # of the columns of texts
+    strings: np.ndarray  # [rows, names]
     source_names: list[str]  # empty unless the data was a table with names
-    ignored: dict[str, str]  # for each column that is left out, why
-    left_out: dict[str, int]  # how many rows were left out, by the reason
-    groups: np.ndarray | None = None  # each row's value of --group, as a number
-    classes: np.ndarray | None = None  # and of --classes, with -1 for a gap
+    classes: np.ndarray | None  # each row's value of --classes as a number, with -1 for a gap
     table: Examples | None = None  # the other columns
 
-    def __len__(self) -> int:
-        return len(self.positions)
+    by_row = (*Selection.by_row, "strings", "classes")
+
+    @property
+    def columns(self) -> dict[str, list[str]]:
+        return dict(zip(self.names, self.strings.T.tolist(), strict=True))
 
     def joined(self) -> list[str]:
         """Each row's texts as one."""
-        return list(map(" ".join, zip(*self.columns.values(), strict=True)))
-
-    def keep(self, kept: np.ndarray, reason: str) -> "Texts":
-        """Only the rows with these numbers. The others are left out for this reason."""
-        if len(kept) == len(self):
-            return self
-        return replace(
-            self,
-            columns={name: [texts[at] for at in kept] for name, texts in self.columns.items()},
-            positions=self.positions[kept],
-            left_out=self.left_out | {reason: len(self) - len(kept)},
-            groups=None if self.groups is None else self.groups[kept],
-            classes=None if self.classes is None else self.classes[kept],
-        )
+        return list(map(" ".join, self.strings.tolist()))
 
 
-def holds_texts(data: Any, options: Options) -> bool:
+def holds_texts(data: TrainingData, options: Options) -> bool:
     """Whether the data is texts, a table of nothing else, or a table whose texts the options ask for."""
-    if "text" in options.types.values() or options.classes is not None or _is_strings(data):
+    if "text" in options.types.values() or options.classes is not None or _is_strings(data.given):
         return True
-    if isinstance(data, Path) and holds_lines_of_text(data):
+    if isinstance(data.given, Path) and holds_lines_of_text(data.given):
         return True
-    if isinstance(data, np.ndarray) and data.dtype.kind not in "OU":
+    if isinstance(data.given, np.ndarray) and data.given.dtype.kind not in "OU":
         return False
     with suppress(InputError, TypeError):  # which training a table will report
-        head = next(read_batches(data)) if isinstance(data, Path) else _read(data, options)
-        # Most tables show in their first rows that they have more than texts.
-        return _has_only_texts(head[:HEAD_ROWS], options) and _has_only_texts(_read(data, options), options)
+        head = data.frame[:HEAD_ROWS]  # most tables show here that they have more than texts
+        return _has_only_texts(head, options) and _has_only_texts(_read(data, options), options)
     return False
 
 
@@ -84,14 +75,14 @@ def _has_only_texts(frame: pd.DataFrame, options: Options) -> bool:
     return bool(names) and _beside(frame, names, options)[0] is None
 
 
-def open_texts(data: Any, options: Options) -> Texts:
+def open_texts(data: TrainingData, options: Options) -> Texts:
     if options.contamination:
         raise InputError("--contamination is not for texts; `flowgauge audit` lists those to remove")
     texts = read_all(data, options)
     if texts.table is not None:
         return texts
     empty = np.array([not text.strip() for text in texts.joined()])
-    if empty.mean() < RARELY_EMPTY or _is_lines(data, options):
+    if empty.mean() < RARELY_EMPTY or _is_lines(data.given, options):
         texts = texts.keep(np.flatnonzero(~empty), "empty")
     repeats = find_repeats(texts.joined())
     distinct = np.unique(repeats.first)
@@ -105,53 +96,38 @@ def check_count(distinct: int) -> None:
         raise InputError(f"training needs at least {LEAST_TEXTS} different texts, but there are {distinct}")
 
 
-def read_all(data: Any, options: Options) -> Texts:
+def read_all(data: TrainingData, options: Options) -> Texts:
     """Every row but the known anomalies."""
     frame = _read(data, options)
-    frame = (
-        frame if are_positions(list(frame.columns)) else frame.rename(columns=lambda name: str(name).strip())
-    )
-    names, asked = (
-        list(map(str, frame.columns)),
-        [name for name, kind in options.types.items() if kind == "text"],
-    )
+    if not are_positions(list(frame.columns)):
+        frame = frame.rename(columns=lambda name: str(name).strip())
+    asked = [name for name, kind in options.types.items() if kind == "text"]
     chosen = _meant(asked, frame) or _candidates(frame, options) or _unclaimed(frame, options)
     if not asked and len(chosen) != 1 and not _candidates(frame, options):
         raise InputError("no column holds free text; name it with --type COL=text")
-    if both := set(chosen) & set(
-        _meant([*options.ignore, *options.context, *_roles(options).values()], frame)
-    ):
+    if both := set(chosen) & {*_meant([*options.ignore, *options.context], frame), *_roles(frame, options)}:
         raise InputError(f"column {min(both)!r} is a text, so it cannot be named in another option too")
     table, ignored = _beside(frame, chosen, options)
-    if (
-        table is not None
-        and options.kind == "text"
-        and not (options.types or options.context or options.segment)
-    ):
+    asks_for_more = options.types or options.context or options.segment
+    if table is not None and options.kind == "text" and not asks_for_more:
         reason = f"with --kind text only the text is modelled; --type {chosen[0]}=text keeps this column too"
         ignored |= dict.fromkeys(table.outline.names, reason)
         table = None
     if table is None and (options.context or options.segment):
         raise InputError("--context needs another column to model beside the text")
 
-    def cells(name: str) -> pd.Series:
-        return frame.iloc[:, names.index(match_name(name, names))]
-
-    is_named = not (_is_strings(data) or _is_lines(data, options) or (len(names) == 1 and names == ["0"]))
+    names, chosen = list(map(str, frame.columns)), list(dict.fromkeys(chosen))
+    is_named = not (_is_strings(data.given) or _is_lines(data.given, options) or names == ["0"])
     texts = Texts(
-        {name: texts_of_column(cells(name).array) for name in chosen},
-        frame.index.to_numpy(),
-        names if is_named else [],
-        ignored,
-        {},
-        classes=None if options.classes is None else _classes(cells(options.classes)),
+        positions=frame.index.to_numpy(),
+        groups=read_groups(frame, options),
+        ignored=ignored,
+        names=chosen,
+        strings=np.array([texts_of_column(column_of(frame, name).array) for name in chosen], object).T,
+        source_names=names if is_named else [],
+        classes=None if options.classes is None else _classes(column_of(frame, options.classes)),
     )
-    if options.group is not None:
-        codes = cells(options.group).factorize()[0]
-        texts = replace(texts, groups=np.where(codes < 0, len(codes) + np.arange(len(codes)), codes))
-    if options.label is not None:
-        marked = read_labels(cells(options.label), gaps_are_normal=True)
-        texts = texts.keep(np.flatnonzero(~marked), "labelled as anomalies")
+    texts = texts.keep(np.flatnonzero(~known_anomalies(frame, options)), "labelled as anomalies")
     if table is None:
         return texts
     table = drop_copies(table)
@@ -160,10 +136,8 @@ def read_all(data: Any, options: Options) -> Texts:
 
 
 def _is_strings(data: Any) -> bool:
-    if not (
-        isinstance(data, list | tuple | pd.Series | pd.Index | pa.Array | pa.ChunkedArray)
-        or getattr(data, "ndim", 0) == 1
-    ):
+    is_sequence = isinstance(data, list | tuple | pd.Series | pd.Index | pa.Array | pa.ChunkedArray)
+    if not (is_sequence or getattr(data, "ndim", 0) == 1):
         return False
     return any(isinstance(cell, str | pa.StringScalar | pa.LargeStringScalar) for cell in islice(data, 100))
 
@@ -171,26 +145,21 @@ def _is_strings(data: Any) -> bool:
 def _is_lines(data: Any, options: Options) -> bool:
     if not isinstance(data, Path) or not is_txt(data):
         return False
-    names_columns = options.types or options.ignore or _roles(options)
+    names_columns = options.types or options.ignore or options.group or options.label or options.classes
     return not names_columns and (options.kind == "text" or holds_lines_of_text(data))
 
 
-def _read(data: Any, options: Options) -> pd.DataFrame:
-    if _is_strings(data):
-        return pd.DataFrame({LINES: pd.Series(texts_of(data, None), dtype=object)})
-    if _is_lines(data, options):
-        return pd.concat(read_lines(data))
-    frame = tables.PIPELINE.read(data, options)
-    return with_first_line(frame, data, options.types) if isinstance(data, Path) else frame
+def _read(data: TrainingData, options: Options) -> pd.DataFrame:
+    given = data.given
+    if _is_strings(given):
+        return pd.DataFrame({LINES: pd.Series(texts_of(given, None), dtype=object)})
+    if _is_lines(given, options):
+        return pd.concat(read_lines(given))
+    return with_first_line(data.frame, given, options.types) if isinstance(given, Path) else data.frame
 
 
-def _roles(options: Options) -> dict[str, str]:
-    roles = {
-        "it names the groups": options.group,
-        "it is the label": options.label,
-        "it names the classes": options.classes,
-    }
-    return {role: name for role, name in roles.items() if name is not None}
+def _roles(frame: pd.DataFrame, options: Options) -> dict[str, str]:
+    return set_aside(frame, options, "group", "label", "classes")
 
 
 def _meant(given: Iterable[str], frame: pd.DataFrame) -> list[str]:
@@ -199,14 +168,8 @@ def _meant(given: Iterable[str], frame: pd.DataFrame) -> list[str]:
 
 def _unclaimed(frame: pd.DataFrame, options: Options) -> list[str]:
     """The columns that no option names."""
-    named = [
-        *options.ignore,
-        *options.context,
-        *options.types,
-        *_roles(options).values(),
-        *filter(None, [options.segment]),
-    ]
-    claimed = set(_meant(named, frame))
+    named = [*options.ignore, *options.context, *options.types, *filter(None, [options.segment])]
+    claimed = {*_meant(named, frame), *_roles(frame, options)}
     return [name for name in map(str, frame.columns) if name not in claimed]
 
 
@@ -228,7 +191,6 @@ def _beside(
     frame: pd.DataFrame, texts: list[str], options: Options
 ) -> tuple[Examples | None, dict[str, str]]:
     """The other columns, if any can be modelled, and why the rest cannot."""
-    roles = {_meant([name], frame)[0]: role for role, name in _roles(options).items()}
     types = {name: kind for name, kind in options.types.items() if kind != "text"}
     ignore = [*options.ignore, *texts, *filter(None, [options.classes])]
     try:
@@ -236,13 +198,12 @@ def _beside(
         ignored = table.ignored
     except NothingToModelError as error:
         table, ignored = None, error.ignored
-    return table, {name: reason for name, reason in (ignored | roles).items() if name not in texts}
+    return table, {name: why for name, why in (ignored | _roles(frame, options)).items() if name not in texts}
 
 
 def _classes(cells: pd.Series) -> np.ndarray:
-    codes, distinct = pd.factorize(
-        np.array([as_text(cell) for cell in to_arrow(cells.array).to_pylist()], object)
-    )
+    names = [as_text(cell) for cell in to_arrow(cells.array).to_pylist()]
+    codes, distinct = pd.factorize(np.array(names, object))
     if not 2 <= len(distinct) <= min(MOST_CLASSES, len(codes) / 2):
         raise InputError(
             f"--classes needs from 2 to {MOST_CLASSES} classes with several texts each, "

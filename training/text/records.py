@@ -15,14 +15,15 @@ from flowgauge.models.text.records import RecordSchema
 from flowgauge.models.text.scorer import Illegible, TextScorer
 from flowgauge.training.options import Options
 from flowgauge.training.provenance import MAX_FITTED_ROWS, remember
-from flowgauge.training.split import Split, allow_for_new_groups
+from flowgauge.training.record import calibrate
+from flowgauge.training.split import Split
 from flowgauge.training.table.fitting import Fitter
 from flowgauge.training.text.embedding import Embedder, FittedDensity, fit_embedding_density
 from flowgauge.training.text.examples import LEAST_TEXTS, Texts
 from flowgauge.training.text.mismatch import cross_fit_mismatch
 from flowgauge.training.text.repeats import find_repeats
 from flowgauge.training.text.scorer import MOST_CLASSIFIED, ROWS_AT_ONCE
-from flowgauge.training.text.train import assign_folds, calibrate, fit_scorer, kin
+from flowgauge.training.text.train import assign_folds, fit_scorer, kin
 
 # Each part's score is scaled to lie this many nats apart at these quantiles, as a p-value's logarithm does.
 # So the parts share the false alarms about equally.
@@ -40,7 +41,7 @@ def train_records(texts: Texts, split: Split, options: Options) -> Model:
     embedder = Embedder(options)
     numbers = np.concatenate([fold.held_out for fold in split.folds]) if split.folds else split.held_out
     fitter = None if texts.table is None else Fitter(texts.table, split.fitting, options)
-    fields = [_fit_field(name, texts, embedder, fitter, split, numbers, options) for name in texts.columns]
+    fields = [_fit_field(name, texts, embedder, fitter, split, numbers, options) for name in texts.names]
     parts, backbone = [own for field in fields for own in field.scores], {}
     cells = None
     if fitter is not None:
@@ -59,21 +60,13 @@ def train_records(texts: Texts, split: Split, options: Options) -> Model:
     scores = module.combine(by_part).numpy()
 
     first = fields[0].density
-    calibration, training = calibrate(texts, split, numbers, scores, first.curve, options)
+    calibration, training, by_score = calibrate(texts, split, options, first.curve, scores, numbers)
     if fitter is not None and texts.table is not None and options.segment is not None:
-        raised = scores if split.groups is None else allow_for_new_groups(scores, split.groups[numbers])
-        in_order = fitter.rows[numbers[raised.argsort()]]
-        calibration = SegmentedCalibration.split(calibration, texts.table.index_of(options.segment), in_order)
-    related = sorted(
-        {int(at) for field in modules if field.mismatch is not None for at in field.mismatch.columns}
-    )
-    schema = RecordSchema(
-        embedder.tokenizer,
-        list(texts.columns),
-        fitter.schema if fitter else None,
-        texts.source_names,
-        related,
-    )
+        column = texts.table.index_of(options.segment)
+        calibration = SegmentedCalibration.split(calibration, column, fitter.rows[by_score])
+    related = {int(at) for field in modules if field.mismatch is not None for at in field.mismatch.columns}
+    table = fitter.schema if fitter else None
+    schema = RecordSchema(embedder.tokenizer, texts.names, table, texts.source_names, sorted(related))
     if len(texts) <= MAX_FITTED_ROWS:  # all of them, since the texts of held-out rows are references too
         rows = schema.beside(fitter.rows if fitter else None, pd.DataFrame(texts.columns, dtype=object))
         training["fitted_rows"] = remember(rows, np.arange(len(rows)))
@@ -99,14 +92,15 @@ def _fit_field(
     options: Options,
 ) -> _FittedField:
     """The texts have folds of their own, in which the repeats of a text stay together."""
-    repeats = find_repeats(texts.columns[name])
+    column = texts.columns[name]
+    repeats = find_repeats(column)
     kept, first = repeats.kept(options.seed), repeats.first
     if len(kept) < LEAST_TEXTS:
         raise InputError(f"column {name!r} has only {len(kept)} different texts; pass it as a category")
     random = np.random.default_rng(options.seed)
     rows = random.permutation(np.union1d(calibrating, split.fitting[:MOST_CLASSIFIED]))
     needed = np.union1d(kept, first[rows])
-    strings = [texts.columns[name][at] for at in needed]
+    strings = [column[at] for at in needed]
     embeddings = embedder(strings)
     illegible = Illegible.fit(embedder.tokenizer, torch.from_numpy(embedder.tokenizer(strings)))
     is_kept, own = np.isin(needed, kept), needed.searchsorted(first[rows])
@@ -128,6 +122,5 @@ def _fit_field(
             parts.append(np.where(is_common[own], mismatch(embeddings[own], cells).numpy(), unseen))
     density = fit_embedding_density(references, options)
     places = rows.argsort()[np.sort(rows).searchsorted(calibrating)]
-    return _FittedField(
-        TextField(density.module, scorer, illegible, mismatch), density, [part[places] for part in parts]
-    )
+    module = TextField(density.module, scorer, illegible, mismatch)
+    return _FittedField(module, density, [part[places] for part in parts])

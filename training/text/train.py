@@ -6,20 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowgauge.models.calibration import Calibration
 from flowgauge.models.errors import InputError
-from flowgauge.models.manifest import Manifest, TrainingEntry
+from flowgauge.models.manifest import Manifest
 from flowgauge.models.model import Model
 from flowgauge.models.text.module import TextField, TextModule
 from flowgauge.models.text.schema import TextSchema
 from flowgauge.models.text.scorer import Illegible, TextScorer
+from flowgauge.training.encoded import progress_bar
 from flowgauge.training.near_copies import find_clumps
 from flowgauge.training.options import Options
 from flowgauge.training.provenance import remember
-from flowgauge.training.record import training_entry
-from flowgauge.training.report.summary import most_unusual
-from flowgauge.training.split import LEAST_GROUPS, Split, allow_for_new_groups, check_size
-from flowgauge.training.text.embedding import Embedder, fit_embedding_density, progress_bar
+from flowgauge.training.record import calibrate
+from flowgauge.training.split import LEAST_GROUPS, Split, check_size
+from flowgauge.training.text.embedding import Embedder, fit_embedding_density
 from flowgauge.training.text.examples import Texts
 from flowgauge.training.text.scorer import cross_fit_scorer
 
@@ -34,9 +33,8 @@ def assign_folds(count: int, groups: np.ndarray | None, seed: int) -> np.ndarray
         raise InputError(
             f"the texts must come from at least {LEAST_GROUPS} groups, but there are {owners.max() + 1}"
         )
-    return np.random.default_rng(seed).permutation(owners.max() + 1)[owners] % (
-        FOLDS if count < MANY_TEXTS else FOLDS_OF_MANY
-    )
+    folds = FOLDS if count < MANY_TEXTS else FOLDS_OF_MANY
+    return np.random.default_rng(seed).permutation(owners.max() + 1)[owners] % folds
 
 
 def kin(embeddings: Tensor, groups: np.ndarray | None, numbers: np.ndarray) -> np.ndarray | None:
@@ -65,14 +63,13 @@ def train_texts(texts: Texts, split: Split, options: Options) -> Model:
     schema = TextSchema(embedder.tokenizer, name if texts.source_names else None)
     embeddings, folds = embedder(strings), np.empty(len(texts), dtype=np.int64)
     if split.groups is None and (clumps := find_clumps(embeddings.numpy())) is not None:
-        split = replace(
-            split_texts(replace(texts, groups=clumps), options), reason="with near copies kept together"
-        )
+        split = split_texts(replace(texts, groups=clumps), options)
+        split = replace(split, reason="with near copies kept together")
     for number, fold in enumerate(split.folds):
         folds[fold.held_out] = number
     scorer, scores = fit_scorer(embeddings, folds, texts.classes, options)
     density = fit_embedding_density(embeddings, options)
-    calibration, training = calibrate(texts, split, split.fitting, scores, density.curve, options)
+    calibration, training, _ = calibrate(texts, split, options, density.curve, scores, split.fitting)
     tokens = embedder.tokenizer(strings)
     training["fitted_rows"] = remember(tokens, split.fitting)
     manifest: Manifest = {
@@ -86,21 +83,3 @@ def train_texts(texts: Texts, split: Split, options: Options) -> Model:
     field = TextField(density.module, scorer, Illegible.fit(embedder.tokenizer, torch.from_numpy(tokens)))
     module = TextModule(embedder.tokenizer, embedder.encoder, field)
     return Model(module, manifest, device=str(embedder.device))
-
-
-def calibrate(
-    texts: Texts,
-    split: Split,
-    numbers: np.ndarray,
-    scores: np.ndarray,
-    curve: list[tuple[int, float]],
-    options: Options,
-) -> tuple[Calibration, TrainingEntry]:
-    """The calibration on the rows with these `numbers`, and the manifest's entry on training."""
-    raised = scores if split.groups is None else allow_for_new_groups(scores, split.groups[numbers])
-    earlier, later = np.array_split(
-        scores[(numbers if split.progress is None else split.progress[numbers]).argsort()], 2
-    )
-    summary = most_unusual(texts.positions[numbers], scores, len(scores))
-    calibration = Calibration.fit(raised, options.false_alarm_rate, split.method)
-    return calibration, training_entry(texts, split, options, curve, summary, earlier, later)

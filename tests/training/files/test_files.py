@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import threading
-import weakref
 
 import numpy as np
 import pandas as pd
@@ -20,8 +19,6 @@ from flowgauge.models.errors import InputError
 from flowgauge.models.image.sources import holds_images
 from flowgauge.models.table.reading import delimited
 from flowgauge.training.files import json_rows, read_batches, read_table, typed_formats, write_csv
-from flowgauge.training.options import Options
-from flowgauge.training.table.column_types import interpret
 from tests.reading import as_values, learn, scored
 
 CLEAN = """amount,count,city,day,ok,zip
@@ -159,14 +156,6 @@ def test_a_row_of_totals_is_found_in_a_file_of_many_chunks(saved, small_chunks, 
     rows = "city,x\n" + "Oslo,1.5\n" * count
     assert len(read_table(saved(f"{rows}Total,{1.5 * count}\n"))) == count
     assert len(read_table(saved(f"{rows}Total,3\n"))) == count + 1
-
-
-def test_the_text_of_a_table_is_freed_as_soon_as_it_is_read(saved):
-    frame = read_table(saved("x,y\n1.234,0.5\n2.500,1\n"))
-    alive = weakref.ref(frame)
-    interpret(frame, Options())
-    del frame
-    assert alive() is None
 
 
 def test_a_request_body_is_read_as_the_file_is():

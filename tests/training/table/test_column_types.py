@@ -1,6 +1,7 @@
 """What each column is taken for, and that every interface then reads it alike."""
 
 import json
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from flowgauge import FlowDetector, InputError
 from flowgauge.models.migrations import upgrade_manifest
 from flowgauge.models.table.schema import TableSchema
+from flowgauge.training.data import TrainingData
+from flowgauge.training.options import Options
+from flowgauge.training.table.column_types import interpret
 from tests.reading import as_values, learn, outline, scored
 
 random = np.random.default_rng(0)
@@ -257,3 +261,11 @@ def test_samples_and_latents_keep_to_the_users_columns(taxis):
 
 def test_the_report_counts_empty_rows_as_scoring_does(taxis):
     assert taxis.model_.manifest["training"]["summary"]["unusual"][0]["row"] == 1003
+
+
+def test_the_text_of_a_table_is_freed_as_soon_as_it_is_read(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n1.234,0.5\n2.500,1\n")
+    data = TrainingData(tmp_path / "a.csv")
+    alive = weakref.ref(data.frame)
+    interpret(data.take_frame(), Options())
+    assert alive() is None

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from flowgauge import FlowDetector, InputError
+from flowgauge.training.data import TrainingData
 from flowgauge.training.options import Options
 from flowgauge.training.pipeline import pipeline, pipeline_for
 from flowgauge.training.text.files import read_texts
@@ -18,6 +19,7 @@ TEXT = pipeline("text")
 
 
 def opened(data, **options):
+    data = TrainingData(data)
     assert pipeline_for(data, Options(**options)) is TEXT
     return TEXT.open(data, Options(**options))
 
@@ -107,4 +109,15 @@ def test_text_without_spaces_is_text():
 )
 def test_a_table_in_a_txt_file_is_still_a_table(tmp_path, columns, separator):
     ROWS[columns].to_csv(tmp_path / "a.txt", sep=separator, index=False)
-    assert pipeline_for(tmp_path / "a.txt", Options()) is pipeline("table")
+    assert pipeline_for(TrainingData(tmp_path / "a.txt"), Options()) is pipeline("table")
+
+
+@pytest.mark.parametrize("columns", [list(ROWS), ["text"]])
+def test_a_file_is_read_once_to_find_its_kind_and_to_train(tmp_path, monkeypatch, columns):
+    reads = []
+    monkeypatch.setattr(
+        "flowgauge.training.data.read_table", lambda path: reads.append(path) or ROWS[columns]
+    )
+    data = TrainingData(tmp_path / "a.xlsx")
+    assert len(pipeline_for(data, Options()).open(data, Options())) > 100
+    assert len(reads) == 1

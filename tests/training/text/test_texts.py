@@ -15,12 +15,12 @@ from flowgauge import FlowDetector, InputError
 from flowgauge.models import store
 from flowgauge.models.text.module import rebuild
 from flowgauge.models.text.reasons import explain_words, quote_words
+from flowgauge.training.offline.audit import audit
 from flowgauge.training.offline.calibrate import calibrate
 from flowgauge.training.offline.compare import compare
 from flowgauge.training.offline.evaluate import evaluate_file
 from flowgauge.training.offline.score import score_file
 from flowgauge.training.options import Options
-from flowgauge.training.text.audit import audit_texts
 from tests.texts import QUICK, STRANGE, requests, saved_models, tiny_encoder
 
 FRESH = requests(3000, seed=1)
@@ -215,6 +215,6 @@ def test_the_offline_jobs(folders, tmp_path, which):
 
 def test_audit_ranks_a_strange_text_first(backbone, tmp_path):
     (tmp_path / "a.txt").write_text("\n".join([*FRESH["text"][:150], "", *FRESH["text"][:9], STRANGE]))
-    results = audit_texts(tmp_path / "a.txt", Options(backbone=backbone), 2).sort_values("rank")
+    results = audit(tmp_path / "a.txt", Options(backbone=backbone), 2).sort_values("rank")
     assert (len(results), results["row"].iloc[0]) == (161, 161)
     assert results.set_index("row")["value_1"][161] in STRANGE

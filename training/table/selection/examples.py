@@ -12,47 +12,23 @@ from flowgauge.models.table.column import DATE_KINDS, Column
 from flowgauge.models.table.names import match_name
 from flowgauge.models.table.reading.times import read_moments
 from flowgauge.models.table.schema import TableSchema
-from flowgauge.training.labels import read_labels
+from flowgauge.training.data import Selection, column_of, known_anomalies, read_groups, set_aside
 from flowgauge.training.near_copies import find_clumps, split_clumps
 from flowgauge.training.options import Options
-from flowgauge.training.split import (
-    Split,
-    held_out_size,
-    split_groups,
-    split_in_time,
-    split_rows,
-)
+from flowgauge.training.split import Split, held_out_size, split_groups, split_in_time, split_rows
 from flowgauge.training.table.column_types import interpret
 from flowgauge.training.table.selection.ordering import Order, find_order
 from flowgauge.training.table.selection.repeats import row_hashes, without_copies
 
 
-@dataclass(frozen=True)
-class Examples:
+@dataclass(frozen=True, kw_only=True)
+class Examples(Selection):
     outline: TableSchema  # it knows only the columns' types so far, and lists every category
-    ignored: dict[str, str]  # for each column that is left out, why
     rows: np.ndarray
-    positions: np.ndarray  # of the rows in the user's data, from 0
-    groups: np.ndarray | None  # each row's value of --group, as a number
     times: np.ndarray | None  # each row's first timestamp, in days
     anomalies: np.ndarray  # the rows that --label marks, which are not among `rows`
-    left_out: dict[str, int]  # how many rows were left out, by the reason
 
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def keep(self, kept: np.ndarray, reason: str) -> "Examples":
-        """Only the rows with these numbers. The others are left out for this reason."""
-        if len(kept) == len(self):
-            return self
-        return replace(
-            self,
-            rows=self.rows[kept],
-            positions=self.positions[kept],
-            groups=None if self.groups is None else self.groups[kept],
-            times=None if self.times is None else self.times[kept],
-            left_out=self.left_out | {reason: len(self) - len(kept)},
-        )
+    by_row = (*Selection.by_row, "rows", "times")
 
     def index_of(self, name: str) -> int:
         names = [column.name for column in self.outline.columns]
@@ -67,38 +43,31 @@ class Examples:
 
 def read_examples(frame: pd.DataFrame, options: Options) -> Examples:
     """All rows but the known anomalies. The frame's index gives their positions."""
-    names = [str(name).strip() for name in frame.columns]
-    roles = {"it names the groups": options.group, "it is the label": options.label}
-    aside = {role: match_name(name, names) for role, name in roles.items() if name is not None}
+    aside = set_aside(frame, options, "group", "label")
     types = dict(options.types) | ({} if options.segment is None else {options.segment: "category"})
-    table = interpret(frame, replace(options, ignore=[*options.ignore, *aside.values()], types=types))
-    rows = table.rows.astype(np.float64, copy=False)
-
-    def cells(name: str) -> pd.Series:
-        return frame.iloc[:, names.index(match_name(name, names))]
-
-    groups, marked = None, np.zeros(len(rows), dtype=bool)
-    if options.group is not None:
-        codes = cells(options.group).factorize()[0]
-        groups = np.where(codes < 0, len(rows) + np.arange(len(rows)), codes)  # a gap has no kin
-    if options.label is not None:
-        marked = read_labels(cells(options.label), gaps_are_normal=True)
-        if not marked.any():
-            raise InputError(f"column {options.label!r} marks no anomaly; use 1 for those that you know of")
-    times = None
-    for column in table.schema.columns:
-        # A date alone may as well be a birthday, whose order says nothing of when the row was recorded.
-        if (
-            column.kind in DATE_KINDS
-            and column.notation.has_date
-            and column.notation.has_time
-            and not column.path
-        ):
-            times = read_moments(to_arrow(cells(column.source)), column.notation).days
-            break
-    ignored = table.ignored | {name: role for role, name in aside.items()}
-    examples = Examples(table.schema, ignored, rows, frame.index.to_numpy(), groups, times, rows[marked], {})
+    table = interpret(frame, replace(options, ignore=[*options.ignore, *aside], types=types))
+    rows, marked = table.rows.astype(np.float64, copy=False), known_anomalies(frame, options)
+    if options.label is not None and not marked.any():
+        raise InputError(f"column {options.label!r} marks no anomaly; use 1 for those that you know of")
+    examples = Examples(
+        positions=frame.index.to_numpy(),
+        groups=read_groups(frame, options),
+        ignored=table.ignored | aside,
+        outline=table.schema,
+        rows=rows,
+        times=_first_timestamps(frame, table.schema.columns),
+        anomalies=rows[marked],
+    )
     return examples.keep(np.flatnonzero(~marked), "labelled as anomalies")
+
+
+def _first_timestamps(frame: pd.DataFrame, columns: list[Column]) -> np.ndarray | None:
+    """A date alone may as well be a birthday, whose order says nothing of when the row was recorded."""
+    for column in columns:
+        notation = column.notation
+        if column.kind in DATE_KINDS and notation.has_date and notation.has_time and not column.path:
+            return read_moments(to_arrow(column_of(frame, column.source)), notation).days
+    return None
 
 
 def drop_copies(examples: Examples) -> Examples:
