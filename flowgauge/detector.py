@@ -242,7 +242,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
             maps: For a model of defects, add each image's `heat_map` and `boxes`, in its own pixels.
         """
         if maps:
-            verdicts, found = self._model.judge_with_maps(self._rows(X))
+            verdicts, found = self._model.with_maps().judge_with_maps(self._rows(X), None)
             return pd.DataFrame(verdicts._asdict() | as_columns(found))
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(self._model.judge(self._rows(X))._asdict(), index)

@@ -68,8 +68,8 @@ class Calibration:
         self.check_rate(rate)
         return p_values <= rate
 
-    def threshold(self, rate: float) -> float:
-        """The highest score that is not flagged at `rate`."""
+    def threshold(self, rate: float | None = None) -> float:
+        """The highest score that is not flagged at `rate`, or at the model's own."""
         return float(self.scores[np.count_nonzero(~self.is_ood(self._p_values, rate)) - 1])
 
     def threshold_shifts(self, rows: np.ndarray) -> np.ndarray | float:
@@ -77,7 +77,8 @@ class Calibration:
         return 0.0
 
     def describe(self) -> dict[str, Any]:
-        return {"method": self.method, "rows": self.size, "false_alarm_rate": self.false_alarm_rate}
+        rate, threshold = self.false_alarm_rate, self.threshold()
+        return {"method": self.method, "rows": self.size, "false_alarm_rate": rate, "threshold": threshold}
 
     def to_manifest(self) -> CalibrationEntry:
         rate, scores = self.false_alarm_rate, self.scores.tolist()
@@ -127,7 +128,7 @@ class SegmentedCalibration(Calibration):
         allowed = np.floor(self.false_alarm_rate * (1 + end - start) * (1 + 1e-12)).astype(np.int64)
         at = (end - np.maximum(allowed, 1)).clip(min=0)
         own = np.where(end > start, self.scores[(self._keys[at] - least) % self.size], -np.inf)
-        shifts = own - self.threshold(self.false_alarm_rate)
+        shifts = own - self.threshold()
         return np.where(allowed > 0, shifts, np.maximum(shifts, 0))
 
     def to_manifest(self) -> CalibrationEntry:

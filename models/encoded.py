@@ -1,13 +1,51 @@
-"""An encoder in front of a table model: the module of any input that is judged by its embedding."""
+"""The modules of inputs that are judged by what a pretrained encoder makes of them."""
+
+import copy
+from typing import Self
 
 from torch import Tensor, nn
 
+from flowgauge.models.engines import torchscript
+from flowgauge.models.layers.weights import under
 from flowgauge.models.manifest import Manifest
 from flowgauge.models.table import module as table
 
 
-class EncodedModule(nn.Module):
-    """`embedder` gives a tuple whose first entry is the float64 rows that `detector` takes."""
+class AroundEncoder(nn.Module):
+    """A module that holds a network from `transformers`. A subclass gives `traced` and `evaluate`."""
+
+    def traced(self) -> tuple[str, Tensor]:
+        """The name of the part that holds the network, and an input to trace that part with."""
+        raise NotImplementedError
+
+    def __prepare_scriptable__(self) -> Self:
+        """TorchScript cannot compile transformers' Python, so it gets a copy that holds a trace of it."""
+        name, example = self.traced()
+        trace = torchscript.freeze(getattr(self, name), "forward", example)
+        # A trace holds its weights as constants, which only loading puts on a device.
+        loaded = torchscript.load(torchscript.dump(trace), next(self.buffers()).device)
+        twin = copy.copy(self)
+        twin._modules = self._modules | {name: loaded}
+        return twin
+
+    def evaluate(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        return self.evaluate(inputs)
+
+    def log_prob(self, inputs: Tensor) -> Tensor:
+        return self.evaluate(inputs)[0]
+
+    def score(self, inputs: Tensor) -> Tensor:
+        return self.evaluate(inputs)[1]
+
+
+class EncodedModule(AroundEncoder):
+    """An encoder in front of a table model.
+
+    `embedder` gives a tuple whose first entry is the float64 rows that `detector` takes.
+    """
 
     def __init__(self, embedder: nn.Module, detector: table.TableModule) -> None:
         super().__init__()
@@ -16,9 +54,6 @@ class EncodedModule(nn.Module):
 
     def embed(self, inputs: Tensor) -> Tensor:
         return self.embedder(inputs)[0]
-
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        return self.evaluate(inputs)
 
     def evaluate(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         return self.detector(self.embed(inputs))
@@ -32,6 +67,4 @@ class EncodedModule(nn.Module):
 
 def rebuild_detector(manifest: Manifest, weights: dict[str, Tensor]) -> table.TableModule:
     """The table model of a saved encoded model."""
-    own = {key.removeprefix("detector."): weights[key] for key in weights if key.startswith("detector.")}
-    embedding = manifest["embedding"]
-    return table.rebuild({**manifest, "schema": embedding["schema"], "density": embedding["density"]}, own)
+    return table.rebuild({**manifest, **manifest["embedding"]}, under(weights, "detector."))

@@ -1,7 +1,6 @@
 """A trained model, ready to answer: the one object behind the Python API, the CLI and the service."""
 
 import threading
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,21 +9,20 @@ import numpy as np
 import torch
 from torch import nn
 
-from flowgauge.models import store
+from flowgauge.models import kinds, store
 from flowgauge.models.calibration import Calibration, Verdicts
-from flowgauge.models.defects.maps import DefectMap, Finding
 from flowgauge.models.engines import onnx_runtime, torchscript
 from flowgauge.models.engines.choice import Engine, fastest_engine, torch_engine
 from flowgauge.models.engines.devices import choose_device, usable_cores, use_exact_convolutions
 from flowgauge.models.errors import InputError, ModelError, one_line
-from flowgauge.models.kinds import load_schema
 from flowgauge.models.manifest import Manifest, holds_training_rows
 from flowgauge.models.permissions import ANYBODY, Readers
-from flowgauge.models.schema import NO_MAPS, LazyRows, Reasons, above
+from flowgauge.models.schema import LazyRows, Reasons, above
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from flowgauge.models.defects.model import DefectsModel
     from flowgauge.models.table.column import Column
 
 EVALUATED = ("log_prob", "score")  # the outputs of `evaluate`, each also a method
@@ -46,6 +44,8 @@ class Model:
     training data, and so the model once it is saved.
     """
 
+    fast_methods: tuple[str, ...] = ("evaluate", "sample")  # those that get a faster engine than torch
+
     def __init__(
         self,
         module: nn.Module,
@@ -64,16 +64,14 @@ class Model:
         self.name, self.version, self.label = name, version, f"{name}:{version}"
         self.identity = store.Identity(version, manifest.get("manifest_checksum", ""))
         self.readers = readers
-        self.schema = load_schema(manifest["schema"])
+        self.schema = kinds.load_schema(manifest["schema"])
         self.context = self.schema.context()
         self.calibration = Calibration.from_manifest(manifest["calibration"])
         use_exact_convolutions(self.device)
         self.can_sample = manifest["density"]["noise_width"] > 0
         # Among a costly row's many values, another engine's rounding tips too many to pass its check.
-        samples_fast = self.can_sample and not self.schema.is_costly
-        self.fast_methods: tuple[str, ...] = ("evaluate", "sample") if samples_fast else ("evaluate",)
-        if self.schema.is_tiled:
-            self.fast_methods = ("patches",)
+        if self.schema.is_costly or not self.can_sample:
+            self.fast_methods = self.fast_methods[:1]
         self._graphs = dict(graphs or {})
         self._threads = threads or usable_cores()
         self._engines: dict[str, Engine] = {}
@@ -92,9 +90,8 @@ class Model:
         folder, version = store.choose(folder, version)
         return cls.from_files(folder, version, *store.read(folder, version), device, threads)
 
-    @classmethod
+    @staticmethod
     def from_files(
-        cls,
         folder: Path,
         version: int,
         manifest: Manifest,
@@ -108,19 +105,18 @@ class Model:
             reason = one_line(error)
             raise ModelError(f"torch cannot load {store.version_path(folder, version)}: {reason}") from None
         torch.set_num_threads(min(torch.get_num_threads(), threads or usable_cores()))
-        graphs = {method: files.get(graph_file(method)) for method in ("evaluate", "sample", "patches")}
-        if store.ENCODER_GRAPH_DATA in files:
+        own_class = kinds.model_class(manifest["schema"]["kind"]) or Model
+        graphs = {method: files.get(graph_file(method)) for method in own_class.fast_methods}
+        if (shared := files.get(store.ENCODER_GRAPH_DATA)) is not None:
             from flowgauge.models.engines.graph_weights import put_back  # `onnx` loads slowly
 
-            graphs = {
-                key: own and put_back(own, files[store.ENCODER_GRAPH_DATA]) for key, own in graphs.items()
-            }
+            graphs = {method: graph and put_back(graph, shared) for method, graph in graphs.items()}
         readers = Readers.of(store.version_path(folder, version))
-        return cls(module, manifest, graphs, device, threads, folder.resolve().name, version, readers)
+        return own_class(module, manifest, graphs, device, threads, folder.resolve().name, version, readers)
 
     def with_manifest(self, manifest: Manifest) -> "Model":
         """The same weights under another calibration."""
-        return Model(self.module, manifest, self._graphs, str(self.device), self._threads, self.name)
+        return type(self)(self.module, manifest, self._graphs, str(self.device), self._threads, self.name)
 
     def usual_columns(self) -> "list[Column]":
         """The columns with the values to expect: those in training, or those in the last recalibration."""
@@ -133,13 +129,11 @@ class Model:
         module = torchscript.dump(self.module) if torchscript.is_script(self.module) else self.module
         device = "auto" if self.device.type == "cuda" else "cpu"
         arguments = self.manifest, self._graphs, device, None, self.name, self.version, self.readers
-        return _unpickle, (module, *arguments)
+        return _unpickle, (type(self), module, *arguments)
 
     def example(self, method: str) -> np.ndarray:
         """Made-up input for a method."""
         count = min(EXAMPLE_ROWS, self.schema.chunk_rows)
-        if method == "patches":
-            return self.schema.example_tiles(2)
         if method != "sample":
             return self.schema.example(count)
         noise = self._normal(count, 0, 1.0)
@@ -154,13 +148,12 @@ class Model:
         if method in EVALUATED:
             whole = self.graph("evaluate")
             return whole and onnx_runtime.only_output(whole, EVALUATED.index(method))
-        if method == "patches" and method not in self._graphs:
-            # Not in the example's shape, so that the engine's check shows whether it takes any other.
-            tiles = self.schema.example_tiles(2, (3, 6))
-            self._graphs[method] = onnx_runtime.convert(self.module, method, tiles, free_axes=3)
         if method not in self._graphs:
-            self._graphs[method] = onnx_runtime.convert(self.module, method, self.example(method)[:3])
+            self._graphs[method] = self._convert(method)
         return self._graphs[method]
+
+    def _convert(self, method: str) -> bytes | None:
+        return onnx_runtime.convert(self.module, method, self.example(method)[:3])
 
     def engine(self, method: str) -> Engine:
         if method not in self._engines:
@@ -173,8 +166,7 @@ class Model:
         chunk_rows = self.schema.chunk_rows
         if method in ("evaluate", "score") and holds_training_rows(self.manifest):
             chunk_rows = min(chunk_rows, SEARCH_ROWS)
-        is_tiled_on_gpu = self.schema.is_tiled and self.device.type == "cuda"  # a CUDA graph has one shape
-        if is_tiled_on_gpu or method not in (*self.fast_methods, *EVALUATED):
+        if method not in (*self.fast_methods, *EVALUATED):
             return torch_engine(self.module, method, self.device, chunk_rows)
         # Beside a GPU, the CPU is worth trying only for light rows, and not worth a conversion.
         tries_cpu = self._may_use_cpu and not self.schema.is_costly and any(self._graphs.values())
@@ -200,8 +192,6 @@ class Model:
         return log_prob, score
 
     def _run(self, method: str, rows: np.ndarray) -> list[np.ndarray]:
-        if self.schema.is_tiled:
-            return list(self.inspect(rows)[0][:2])
         run = self.engine(method).run
         if type(rows) is np.ndarray or not isinstance(rows, LazyRows):
             return run(rows)
@@ -224,29 +214,12 @@ class Model:
         p_value = self.calibration.p_values(score, rows)
         return Verdicts(log_prob, score, p_value, self.calibration.is_ood(p_value, rate))
 
-    def inspect(self, rows: np.ndarray, rate: float | None = None) -> tuple[Verdicts, list[Finding]]:
-        """For a model of defects, the four outputs and what it saw in each image."""
-        self.check_maps()
-        engine = self.engine("patches")
-        threads = self._threads if engine.name == "onnxruntime" else 1  # torch has threads of its own
-        log_prob, score, findings = self.schema.inspect(engine.run, rows, threads)
-        p_value = self.calibration.p_values(score)
-        return Verdicts(log_prob, score, p_value, self.calibration.is_ood(p_value, rate)), findings
+    def inspect(self, rows: np.ndarray, rate: float | None = None) -> tuple[Verdicts, list[Any] | None]:
+        """The four outputs, and what the model saw in each row, if it has maps to make of that."""
+        return self.judge(rows, rate), None
 
-    def check_maps(self) -> None:
-        if not self.schema.is_tiled:
-            raise InputError(NO_MAPS)
-
-    def maps(self, findings: Sequence[Finding], rate: float | None = None) -> list[DefectMap]:
-        """With boxes around what is flagged at `rate`, or at the model's own."""
-        threshold = self.calibration.threshold(rate or self.calibration.false_alarm_rate)
-        return [DefectMap.of(finding, threshold) for finding in findings]
-
-    def judge_with_maps(
-        self, rows: np.ndarray, rate: float | None = None
-    ) -> tuple[Verdicts, list[DefectMap]]:
-        verdicts, findings = self.inspect(rows, rate)
-        return verdicts, self.maps(findings, rate)
+    def with_maps(self) -> "DefectsModel":
+        raise InputError("only a model that was trained with --kind defects has maps")
 
     def noise(
         self,
@@ -257,8 +230,8 @@ class Model:
     ) -> np.ndarray:
         """The input to `sample` for one caller, so a seeded draw is the same whoever shares its batch."""
         if not self.can_sample:
-            hint = "; train with --arch glow for that" if self.schema.kind == "image" else ""
-            raise InputError(f"this model scores embeddings of {self.schema.unit}s and cannot sample{hint}")
+            unit, hint = self.schema.unit, self.schema.sampling_hint
+            raise InputError(f"this model scores embeddings of {unit}s and cannot sample{hint}")
         if n < 1 or not 0 <= temperature <= 100 or (isinstance(seed, int | np.integer) and seed < 0):
             raise InputError("n must be at least 1, the temperature from 0 to 100, and the seed not negative")
         noise = self._normal(n, seed, temperature)
@@ -332,8 +305,7 @@ class Model:
             raise InputError("top must be at least 1")
         if hasattr(self.module, "evidence"):  # the module tells the schema what its score is made of
             return self.schema.explain(self.engine("evidence").run, rows, top)  # type: ignore[arg-type]
-        threshold = self.calibration.threshold(self.calibration.false_alarm_rate)
-        return self.schema.explain(above(self.evaluate, threshold), rows, top)
+        return self.schema.explain(above(self.evaluate, self.calibration.threshold()), rows, top)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -354,10 +326,9 @@ class Model:
             "schema": self.schema.describe(),
             "density": self.manifest["density"],
             "scorer": self.manifest["scorer"],
-            "calibration": self.calibration.describe()
-            | {"threshold": self.calibration.threshold(self.calibration.false_alarm_rate)},
+            "calibration": self.calibration.describe(),
         }
 
 
-def _unpickle(module: nn.Module | bytes, *arguments: Any) -> Model:
-    return Model(torchscript.load(module) if isinstance(module, bytes) else module, *arguments)
+def _unpickle(own_class: type[Model], module: nn.Module | bytes, *arguments: Any) -> Model:
+    return own_class(torchscript.load(module) if isinstance(module, bytes) else module, *arguments)

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
-    from flowgauge.models.defects.maps import Finding
     from flowgauge.models.manifest import Manifest
     from flowgauge.models.table.column import Column
 
@@ -23,7 +22,6 @@ Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 Reasons = list[dict[str, Any]]
 
 NO_HISTORY = "this model judges each {unit} on its own, so it takes no history"
-NO_MAPS = "only a model that was trained with --kind defects has maps"
 
 
 class LazyRows(ABC):
@@ -59,8 +57,8 @@ class Schema(ABC):
     media_types: ClassVar[tuple[str, ...]]  # the request bodies that it takes besides JSON
     requires: ClassVar[tuple[str, ...]] = ()  # the packages that serving needs besides flowgauge's own
     is_costly: ClassVar[bool] = False  # a row takes milliseconds, so it gets a thread, and the GPU if any
-    # A row is an image of any size. Engines then run the module's `patches` on its tiles; see `inspect`.
     is_tiled: ClassVar[bool] = False
+    sampling_hint: ClassVar[str] = ""  # added to the refusal of a model that cannot sample
 
     width: int  # the numbers in a row
     chunk_rows: int  # how many rows an engine should take at once
@@ -103,8 +101,8 @@ class Schema(ABC):
     def from_json(self, inputs: list[Any], latent: bool = False, rows_before: int = 0) -> np.ndarray:
         """Errors number the rows as if `rows_before` others came first."""
 
-    @abstractmethod
-    def from_array(self, array: np.ndarray, latent: bool = False) -> np.ndarray: ...
+    def from_array(self, array: np.ndarray) -> np.ndarray:
+        return self.from_python(array)
 
     @abstractmethod
     def from_python(self, data: Any, latent: bool = False) -> np.ndarray:
@@ -112,6 +110,13 @@ class Schema(ABC):
 
     def from_frame(self, frame: "pd.DataFrame | pa.Table") -> np.ndarray:
         raise InputError(f"this model takes whole {self.unit}s, not named columns")
+
+    def from_request(self, sent: Any, history: Any = None) -> np.ndarray:
+        """`sent` is a list as JSON gives it, an array or a table. Only a kind with `history_rows` is given
+        a `history`: the earlier rows, in the same form."""
+        if isinstance(sent, list):
+            return self.from_json(sent)
+        return self.from_array(sent) if isinstance(sent, np.ndarray) else self.from_frame(sent)
 
     @abstractmethod
     def to_json(self, rows: np.ndarray, latent: bool = False) -> list[Any] | np.ndarray: ...
@@ -135,10 +140,6 @@ class Schema(ABC):
         """The schema of what a sample must be given, if the density is conditional."""
         return None
 
-    def with_history(self, history: Any, source: Any) -> np.ndarray:
-        """The rows of `source`, given the earlier ones in `history`. Each is a JSON list or a table."""
-        raise InputError(NO_HISTORY.format(unit=self.unit))
-
     def forecast(
         self, sample: Evaluate, noise: np.ndarray, history: Any
     ) -> "tuple[pd.DataFrame, np.ndarray]":
@@ -148,16 +149,6 @@ class Schema(ABC):
     def explain(self, evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
         """For each row, the `top` reasons why it is unusual."""
         raise InputError("only models of tables can explain a row")
-
-    def example_tiles(self, count: int, patches: tuple[int, int] = (4, 5)) -> np.ndarray:
-        """Made-up tiles, this many patches high and wide."""
-        raise InputError(NO_MAPS)
-
-    def inspect(
-        self, run: Callable[[np.ndarray], list[np.ndarray]], rows: np.ndarray, threads: int
-    ) -> "tuple[np.ndarray, np.ndarray, list[Finding]]":
-        """Each image's `log_prob`, its `score` and where it is unusual, from what `run` gives for tiles."""
-        raise InputError(NO_MAPS)
 
     def quote(self, reasons: Reasons, sent: Any) -> None:
         """Put the caller's own words into a row's reasons, from the row as `as_sent` gives it."""

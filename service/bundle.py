@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from flowgauge.models import store
 from flowgauge.models.errors import FlowgaugeError, one_line
 from flowgauge.models.kinds import load_schema
-from flowgauge.models.manifest import Manifest
+from flowgauge.models.manifest import Manifest, holds_training_rows
 
 _ENTRY = '''"""Serves the model that lies beside this file."""
 
@@ -62,7 +62,7 @@ def bundle(model: Path) -> str:
         finally:
             os.environ.clear()
             os.environ.update(before)  # building imports the entry file
-    if manifest["scorer"]["name"] != "likelihood":
+    if holds_training_rows(manifest):
         print(
             "This bento holds training rows. Guard it, and any image of it, as you guard the data.",
             file=sys.stderr,

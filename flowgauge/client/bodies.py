@@ -12,11 +12,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from flowgauge.models.errors import InputError
 from flowgauge.models.kinds import load_schema
 from flowgauge.models.schema import ARROW, NPY
 from flowgauge.models.table.cells import spell, to_arrow
-from flowgauge.models.table.containers import are_positions, are_records, as_table, columns_of
+from flowgauge.models.table.containers import (
+    are_records,
+    arrow_bytes,
+    as_table,
+    columns_of,
+    with_names,
+)
 from flowgauge.models.table.names import find_names
 from flowgauge.models.text.sources import texts_of
 
@@ -102,22 +107,19 @@ class Files(Part):
 
 
 def as_parts(rows: Any, description: dict[str, Any]) -> Iterator[Part]:
-    """`description` is the model's entry in `/models`."""
+    """`description` is the model's entry in `/models`. Its rows are named cells, images or strings."""
+    described = description["schema"]
     if description["names"]:
-        yield Table(
-            as_frame(rows, description), BATCH_TEXTS if "texts" in description["schema"] else BATCH_ROWS
-        )
-    elif description["schema"]["kind"] == "text":
-        yield Table(
-            pd.DataFrame({"text": as_texts(rows, description["schema"]["column"])}, dtype=object), BATCH_TEXTS
-        )
-    else:
+        yield Table(as_frame(rows, description), BATCH_TEXTS if "texts" in described else BATCH_ROWS)
+    elif "max_pixels" in described:
         # Brought to the model's size here, by the model's own code, which needs torch.
         from flowgauge.models.image.sources import open_images
 
-        schema: Any = load_schema(description["schema"])
+        schema: Any = load_schema(described)
         images = open_images(rows)
-        yield from [Files(images, schema.white)] if schema.is_tiled else map(Pixels, schema.batches(images))
+        yield from [Files(images, schema.white)] if schema.keeps_size else map(Pixels, schema.batches(images))
+    else:
+        yield Table(pd.DataFrame({"text": as_texts(rows, described["column"])}, dtype=object), BATCH_TEXTS)
 
 
 def as_texts(rows: Any, column: str | None) -> list[str]:
@@ -143,18 +145,13 @@ def as_frame(rows: Any, description: dict[str, Any]) -> pd.DataFrame:
         frame = pd.DataFrame(columns=names)
     else:
         frame = pd.DataFrame(as_table(rows), copy=False)
-    if not are_positions(frame.columns.tolist()):
-        return frame
-    if frame.shape[1] not in (len(names), len(source_names)):
-        raise InputError(f"each row has {frame.shape[1]} columns, but the model expects {len(names)}")
-    return frame.set_axis(names if frame.shape[1] == len(names) else source_names, axis=1)
+    return with_names(frame, names, source_names)
 
 
 def _only(names: list[str], row: dict[Any, Any], source_names: list[str]) -> dict[str, Any]:
     cells = list(row.values())
-    return {
-        name: cells[at] for name, at in zip(names, find_names(names, list(row), source_names), strict=True)
-    }
+    places = find_names(names, list(row), source_names)
+    return {name: cells[at] for name, at in zip(names, places, strict=True)}
 
 
 def plain_table(frame: pd.DataFrame) -> pa.Table:
@@ -166,10 +163,3 @@ def _plain(cells: pa.Array) -> pa.Array:
     if pa.types.is_nested(cells.type) or cells.type in (pa.string_view(), pa.binary(), pa.large_binary()):
         return pa.array([None if cell is None else spell(cell) for cell in cells.to_pylist()], pa.string())
     return cells
-
-
-def arrow_bytes(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return sink.getvalue().to_pybytes()

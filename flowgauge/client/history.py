@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from flowgauge.client.bodies import Body, Table, arrow_bytes
+from flowgauge.client.bodies import Body, Table
 from flowgauge.models.errors import InputError
 from flowgauge.models.schema import ARROW
 from flowgauge.models.series.clock import Clock
 from flowgauge.models.series.reader import with_index
 from flowgauge.models.table.cells import CellError, as_text, to_arrow
+from flowgauge.models.table.containers import arrow_bytes
 from flowgauge.models.table.names import find_names
 from flowgauge.models.table.reading.evidence import Evidence
 from flowgauge.models.table.reading.notation import Notation

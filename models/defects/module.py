@@ -1,8 +1,5 @@
 """The module exported for defects. Its methods take uint8 images of any size, as `conform` does."""
 
-import copy
-from typing import Self
-
 import torch
 from torch import Tensor, nn
 
@@ -10,7 +7,7 @@ from flowgauge.models.defects.features import load_patch_backbone
 from flowgauge.models.defects.heat import summarise
 from flowgauge.models.defects.schema import DefectsSchema
 from flowgauge.models.defects.tiling import Layout, cut, join, scale_images
-from flowgauge.models.engines import torchscript
+from flowgauge.models.encoded import AroundEncoder
 from flowgauge.models.families import family
 from flowgauge.models.families.base import Architecture
 from flowgauge.models.flow import Flow
@@ -43,7 +40,7 @@ def distance_to_nearest(patches: Tensor, prototypes: Tensor) -> Tensor:
     return (patches - prototypes[nearest(patches, prototypes)]).square().sum(1).sqrt()
 
 
-class DefectsModule(nn.Module):
+class DefectsModule(AroundEncoder):
     """A patch's `log_prob` is the flow's density of its main components. Its distance is to `prototypes`."""
 
     layout: Layout
@@ -57,14 +54,8 @@ class DefectsModule(nn.Module):
         self.prototypes, self.components = nn.Buffer(prototypes), nn.Buffer(components)
         self.flow = flow
 
-    def __prepare_scriptable__(self) -> Self:
-        """TorchScript cannot compile transformers' Python, so it gets a copy that holds a trace of it."""
-        example = torch.zeros(2, 3 * self.layout.patch, 4 * self.layout.patch, 3, dtype=torch.uint8)
-        trace = torchscript.freeze(self.embedder, "forward", example)
-        twin = copy.copy(self)
-        loaded = torchscript.load(torchscript.dump(trace), self.prototypes.device)
-        twin._modules = self._modules | {"embedder": loaded}
-        return twin
+    def traced(self) -> tuple[str, Tensor]:
+        return "embedder", torch.zeros(2, 3 * self.layout.patch, 4 * self.layout.patch, 3, dtype=torch.uint8)
 
     def patches(self, tiles: Tensor) -> tuple[Tensor, Tensor]:
         """Each patch's `log_prob` and distance, as [n, rows, columns]. The faster engines run only this."""
@@ -80,17 +71,8 @@ class DefectsModule(nn.Module):
         both = join(parts, images.size(1), images.size(2), self.layout)
         return summarise(both[..., 0], both[..., 1])
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        return self.evaluate(images)
-
     def evaluate(self, images: Tensor) -> tuple[Tensor, Tensor]:
         return self.inspect(images)[:2]
-
-    def log_prob(self, images: Tensor) -> Tensor:
-        return self.inspect(images)[0]
-
-    def score(self, images: Tensor) -> Tensor:
-        return self.inspect(images)[1]
 
 
 def rebuild(manifest: Manifest, weights: dict[str, Tensor]) -> DefectsModule:

@@ -1,6 +1,5 @@
 """Images converted from the user's forms to a model's rows, which keep their aspect ratios."""
 
-import base64
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,10 +14,10 @@ from flowgauge.models.defects.tiling import Layout, cut, join, scale_images
 from flowgauge.models.errors import InputError
 from flowgauge.models.image import pixels
 from flowgauge.models.image.resizing import conform
-from flowgauge.models.image.schema import MAX_BYTES_AT_ONCE, ImageSchema, decode_files
-from flowgauge.models.image.sources import Images, open_images
+from flowgauge.models.image.schema import MAX_BYTES_AT_ONCE, Pictures, decode_files
+from flowgauge.models.image.sources import Images
 from flowgauge.models.manifest import Manifest
-from flowgauge.models.schema import Evaluate, Reasons, Schema
+from flowgauge.models.schema import Evaluate, Reasons
 
 BATCH_IMAGES = 32
 RunTiles = Callable[[np.ndarray], list[np.ndarray]]
@@ -31,10 +30,10 @@ class Scaled(np.ndarray):
 
 
 @dataclass(frozen=True)
-class DefectsSchema(Schema):
+class DefectsSchema(Pictures):
     """The rows are an array of `Scaled` objects, since they differ in size.
 
-    `size` is the training images' usual height and width. `white` is the value of white in arrays of floats.
+    `size` is the training images' usual height and width.
     """
 
     layout: Layout
@@ -42,10 +41,7 @@ class DefectsSchema(Schema):
     white: float = 1.0
 
     kind = "defects"
-    unit = "image"
-    media_types = ImageSchema.media_types
-    requires = ImageSchema.requires
-    is_costly = True
+    keeps_size = True
     is_tiled = True
     chunk_rows = 1
 
@@ -60,20 +56,14 @@ class DefectsSchema(Schema):
     def from_manifest(cls, entry: dict[str, Any]) -> "DefectsSchema":
         return cls(Layout(**entry["layout"]), (entry["size"][0], entry["size"][1]), entry["white"])
 
-    def describe(self) -> dict[str, Any]:
-        return self.to_manifest() | {"formats": pixels.WEB_FORMATS, "max_pixels": pixels.MAX_PIXELS}
-
     def example(self, count: int) -> np.ndarray:
         return _as_rows(map(self.fit_in, self.example_tiles(count)))
 
     def example_tiles(self, count: int, patches: tuple[int, int] = (4, 5)) -> np.ndarray:
-        """Soft spots of colour."""
+        """Soft spots of colour, this many patches high and wide."""
         coarse = np.random.default_rng(0).integers(0, 256, (count, 3, 3, 3), dtype=np.uint8)
-        return (
-            conform(torch.from_numpy(coarse), [self.layout.patch * side for side in patches])
-            .contiguous()
-            .numpy()
-        )
+        size = [self.layout.patch * side for side in patches]
+        return conform(torch.from_numpy(coarse), size).contiguous().numpy()
 
     def fit_in(self, image: np.ndarray) -> Scaled:
         """One image from `pixels`, at the model's scale."""
@@ -84,18 +74,12 @@ class DefectsSchema(Schema):
     def batches(self, images: Images) -> Iterator[np.ndarray]:
         return map(_as_rows, images.batches(self.fit_in, self.white, BATCH_IMAGES))
 
-    def parse(self, content: bytes, max_rows: int) -> list[Any]:
-        return [content]
-
     def from_json(self, inputs: list[Any], latent: bool = False, rows_before: int = 0) -> np.ndarray:
         return self._within_limit(decode_files(inputs, rows_before))
 
-    def from_array(self, array: np.ndarray, latent: bool = False) -> np.ndarray:
+    def from_array(self, array: np.ndarray) -> np.ndarray:
         pixels.check_stack(array)
         return self._within_limit(Images(array).read(index, self.white) for index in range(len(array)))
-
-    def from_python(self, data: Any, latent: bool = False) -> np.ndarray:
-        return np.concatenate([*self.batches(open_images(data))])
 
     def _within_limit(self, images: Iterable[np.ndarray]) -> np.ndarray:
         rows, total = [], 0
@@ -107,9 +91,6 @@ class DefectsSchema(Schema):
                     f"model's scale; send at most {len(rows) - 1} of them at once"
                 )
         return _as_rows(rows)
-
-    def to_json(self, rows: np.ndarray, latent: bool = False) -> list[str]:
-        return [base64.b64encode(pixels.to_png(np.asarray(image))).decode() for image in rows]
 
     def to_python(self, rows: np.ndarray, latent: bool = False) -> list[np.ndarray]:
         return [np.asarray(image) for image in rows]
@@ -140,6 +121,7 @@ class DefectsSchema(Schema):
     def inspect(
         self, run: RunTiles, rows: np.ndarray, threads: int
     ) -> tuple[np.ndarray, np.ndarray, list[Finding]]:
+        """Each image's `log_prob`, its `score` and where it is unusual, from what `run` gives for tiles."""
         log_probs, scores, findings = [], [], []
         for image, both in zip(rows, self.over_tiles(run, rows, threads), strict=True):
             log_prob, score, heat = summarise(both[..., 0], both[..., 1])

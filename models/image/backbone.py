@@ -1,8 +1,6 @@
 """A frozen, pretrained network that turns an image into an embedding."""
 
 import copy
-import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from flowgauge.models.errors import InputError, one_line
-from flowgauge.models.extras import require
+from flowgauge.models.extras import BackboneFiles, check_weights, loading
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 DEFAULT_SIDE = 112  # half the usual side, for a quarter of the arithmetic
@@ -87,26 +85,20 @@ class Embedder(nn.Module):
 
 def load_network(name: str) -> tuple[Any, np.ndarray, np.ndarray, bool]:
     """The arguments of `Pretrained`, by a Hugging Face name or from a folder. No code of its own runs."""
-    transformers = require("transformers")
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()  # or it warns that a classifier's weights go unused
-    try:
+    with loading(name, "images") as transformers:
         network, report = transformers.AutoModel.from_pretrained(
             name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
-        settings = _processor_settings(name)
+        files = BackboneFiles(name)
+        # transformers 5 nests the image processor's settings in a processor's file, which comes first.
+        settings = files.json("processor_config.json").get("image_processor")
+        settings = settings or files.json("preprocessor_config.json")
         mean, deviation = _scaling(settings)
-    except Exception as error:  # the hub, the file formats and each model have their own types
-        source = "the folder" if Path(name).is_dir() else "Hugging Face, and is not a folder"
-        raise InputError(f"the backbone {name!r} cannot be loaded from {source}: {one_line(error)}") from None
-    finally:
-        transformers.logging.set_verbosity(verbosity)
+    check_weights(name, report)
     # Of an image and text model, the image half.
     network = getattr(network, "vision_model", network)
     if any(key.startswith("pooler.") for key in report["missing_keys"]):
         network.pooler = None  # a classifier's checkpoint has none, and it would be left random
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
-        raise InputError(f"the backbone {name!r} has no weights for {missing[0]}")
     return network, mean, deviation, bool(settings.get("do_flip_channel_order", _is_mobile_vit(settings)))
 
 
@@ -123,18 +115,6 @@ def load_backbone(name: str, side: int | None = None) -> Backbone:
         else:
             return backbone
     raise InputError(f"the backbone {name!r} cannot embed an image of {problem}")
-
-
-def _processor_settings(name: str) -> dict[str, Any]:
-    """The image processor's settings. transformers 5 nests them in a processor's file, which comes first."""
-
-    def read(file: str) -> dict[str, Any]:
-        path = require("transformers").utils.cached_file(
-            name, file, _raise_exceptions_for_missing_entries=False
-        )
-        return json.loads(Path(path).read_bytes()) if path else {}
-
-    return read("processor_config.json").get("image_processor") or read("preprocessor_config.json")
 
 
 def _is_mobile_vit(settings: dict[str, Any]) -> bool:

@@ -1,13 +1,11 @@
 """The modules exported for images. Their methods take uint8 images of any size, as `conform` does."""
 
-import copy
-from typing import Final, Self
+from typing import Final
 
 import torch
 from torch import Tensor, nn
 
 from flowgauge.models.encoded import EncodedModule, rebuild_detector
-from flowgauge.models.engines import torchscript
 from flowgauge.models.image.backbone import Embedder, load_backbone
 from flowgauge.models.image.glow import ImageGlow
 from flowgauge.models.image.resizing import conform, to_grey
@@ -25,15 +23,8 @@ class ImageModule(EncodedModule):
         super().__init__(embedder, detector)
         self.size = list(size)
 
-    def __prepare_scriptable__(self) -> Self:
-        """TorchScript cannot compile transformers' Python, so it gets a copy that holds a trace of it."""
-        example = torch.zeros(3, *self.size, 3, dtype=torch.uint8)
-        trace = torchscript.freeze(self.embedder, "forward", example)
-        # A trace holds its weights as constants, which only loading puts on a device.
-        loaded = torchscript.load(torchscript.dump(trace), self.detector.density.order.device)
-        twin = copy.copy(self)
-        twin._modules = self._modules | {"embedder": loaded}
-        return twin
+    def traced(self) -> tuple[str, Tensor]:
+        return "embedder", torch.zeros(3, *self.size, 3, dtype=torch.uint8)
 
     def embed(self, images: Tensor) -> Tensor:
         return self.embedder(conform(images, self.size))[0]
@@ -89,10 +80,9 @@ def rebuild(manifest: Manifest, weights: dict[str, Tensor]) -> ImageModule:
     detector = rebuild_detector(manifest, weights)
     module = ImageModule(schema.size, embedder, detector)
     if density["noise_width"]:
+        architecture = density["architecture"]
         with seeded(0):
-            glow = ImageGlow(
-                schema.shape, density["architecture"]["layers"], density["architecture"]["hidden"]
-            )
+            glow = ImageGlow(schema.shape, architecture["layers"], architecture["hidden"])
         module = GlowModule(schema.size, embedder, detector, glow)
     module.load_state_dict(weights)
     return module.eval()

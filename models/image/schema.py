@@ -3,9 +3,10 @@
 import base64
 import math
 import re
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -26,23 +27,43 @@ BATCH_IMAGES = 256
 _DATA_URI = re.compile(r"data:[^,]{0,100};base64,", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class ImageSchema(Schema):
-    """Every image is stretched to `size`, which is (height, width).
+class Pictures(Schema):
+    """What the kinds whose rows are images share. `white` is the top of the range in arrays of floats."""
 
-    `grey` says that all training images were. `white` is the top of the range in arrays of floats.
-    """
+    unit = "image"
+    media_types = (NPY, "image/png", "image/jpeg")
+    requires = ("pillow",)
+    is_costly = True
+    keeps_size: ClassVar[bool] = False  # an image's own size counts, so a client must not shrink it
+    white: float
+
+    @abstractmethod
+    def batches(self, images: Images) -> Iterator[np.ndarray]: ...
+
+    def describe(self) -> dict[str, Any]:
+        return self.to_manifest() | {"formats": pixels.WEB_FORMATS, "max_pixels": pixels.MAX_PIXELS}
+
+    def parse(self, content: bytes, max_rows: int) -> list[Any]:
+        return [content]
+
+    def from_python(self, data: Any, latent: bool = False) -> np.ndarray:
+        return np.concatenate([*self.batches(open_images(data))])
+
+    def to_json(self, rows: np.ndarray, latent: bool = False) -> list[str] | np.ndarray:
+        return rows if latent else [base64.b64encode(pixels.to_png(image)).decode() for image in rows]
+
+
+@dataclass(frozen=True)
+class ImageSchema(Pictures):
+    """Every image is stretched to `size`, which is (height, width). `grey` says that all in training were."""
 
     size: tuple[int, int]
     grey: bool = False
     white: float = 1.0
 
     kind = "image"
-    unit = "image"
-    media_types = (NPY, "image/png", "image/jpeg")
-    requires = ("pillow",)
-    is_costly = True
     chunk_rows = 4
+    sampling_hint = "; train with --arch glow for that"
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -61,9 +82,6 @@ class ImageSchema(Schema):
     def from_manifest(cls, entry: dict[str, Any]) -> "ImageSchema":
         return cls((entry["size"][0], entry["size"][1]), entry["grey"], entry["white"])
 
-    def describe(self) -> dict[str, Any]:
-        return self.to_manifest() | {"formats": pixels.WEB_FORMATS, "max_pixels": pixels.MAX_PIXELS}
-
     def example(self, count: int) -> np.ndarray:
         """Soft patches of grey."""
         coarse = np.random.default_rng(0).integers(0, 256, (count, 3, 3), dtype=np.uint8)
@@ -76,9 +94,6 @@ class ImageSchema(Schema):
     def batches(self, images: Images) -> Iterator[np.ndarray]:
         return map(np.array, images.batches(self.fit_in, self.white, BATCH_IMAGES))
 
-    def parse(self, content: bytes, max_rows: int) -> list[Any]:
-        return [content]
-
     def from_json(self, inputs: list[Any], latent: bool = False, rows_before: int = 0) -> np.ndarray:
         """Images from files, as bytes or as base64 text. With `latent`, the inputs are lists of numbers."""
         if latent:
@@ -88,18 +103,15 @@ class ImageSchema(Schema):
             rows[index] = self.fit_in(image)
         return rows
 
-    def from_array(self, array: np.ndarray, latent: bool = False) -> np.ndarray:
-        if latent:
-            return self._latent(array)
+    def from_array(self, array: np.ndarray) -> np.ndarray:
         check_stack(array)
         rows = self._room_for(len(array))
-        for index, image in enumerate(array):
-            with naming(f"image {index + 1}"):
-                rows[index] = self.fit_in(pixels.from_array(image, self.white))
+        for index in range(len(array)):
+            rows[index] = self.fit_in(Images(array).read(index, self.white))
         return rows
 
     def from_python(self, data: Any, latent: bool = False) -> np.ndarray:
-        return self._latent(data) if latent else np.concatenate([*self.batches(open_images(data))])
+        return self._latent(data) if latent else super().from_python(data)
 
     def _room_for(self, count: int) -> np.ndarray:
         if count > (most := MAX_BYTES_AT_ONCE // (3 * math.prod(self.size))):
@@ -118,9 +130,6 @@ class ImageSchema(Schema):
                 raise InputError(f"row {index + 1} is not a latent, which is {self.width} finite numbers")
             latent.append(np.array(cells, dtype=np.float64))
         return np.array(latent).reshape(-1, self.width)
-
-    def to_json(self, rows: np.ndarray, latent: bool = False) -> list[str] | np.ndarray:
-        return rows if latent else [base64.b64encode(pixels.to_png(image)).decode() for image in rows]
 
     def to_python(self, rows: np.ndarray, latent: bool = False) -> np.ndarray:
         return np.ascontiguousarray(rows[..., 0]) if self.grey and not latent else rows

@@ -49,3 +49,8 @@ def linear_transposed(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 def with_context(x: Tensor, context: Tensor | None) -> Tensor:
     return x if context is None else torch.cat([context, x], 1)
+
+
+def under(weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """The saved weights of one part of a module, by their names within that part."""
+    return {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}

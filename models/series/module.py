@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from flowgauge.models.families.base import Architecture
-from flowgauge.models.layers.weights import seeded
+from flowgauge.models.layers.weights import seeded, under
 from flowgauge.models.manifest import Manifest
 from flowgauge.models.migrations import upgrade_series_weights
 from flowgauge.models.series.channels import Channels
@@ -74,24 +74,21 @@ class SeriesModule(nn.Module):
 def rebuild(manifest: Manifest, weights: dict[str, Tensor]) -> SeriesModule:
     """The plain torch module of a saved version, from its manifest and weights, to export again."""
     weights = upgrade_series_weights(weights)
-
-    def state(part: str) -> dict[str, Tensor]:
-        return {key.removeprefix(f"{part}."): weights[key] for key in weights if key.startswith(f"{part}.")}
-
     schema = SeriesSchema.from_manifest(manifest["schema"])
-    channels = Channels(state("channels"), schema.history_rows + 1, schema.reading_width)
-    forecaster = Forecaster(state("forecaster"))
+    channels = Channels(under(weights, "channels."), schema.history_rows + 1, schema.reading_width)
+    forecaster = Forecaster(under(weights, "forecaster."))
     inner_columns = TableSchema.from_manifest(manifest["innovations"]).columns
     with seeded(0):
         inner = TableDensity(inner_columns, Architecture(**manifest["density"]["architecture"]))
     inner.flow.restore(manifest["density"])
     innovations = Innovations(schema.columns, channels.sources, schema.pace.steps[0])
+    scorer = Format2Scorer if manifest["scorer"]["name"] == Format2Scorer.name else Scorer
     module = SeriesModule(
         channels,
         forecaster,
-        Statistics(state("statistics"), schema.history_rows, forecaster.lags),
-        Neighbours(state("neighbours")),
-        (Format2Scorer if manifest["scorer"]["name"] == Format2Scorer.name else Scorer)(state("scorer")),
+        Statistics(under(weights, "statistics."), schema.history_rows, forecaster.lags),
+        Neighbours(under(weights, "neighbours.")),
+        scorer(under(weights, "scorer.")),
         SeriesDensity(schema.columns, innovations, inner),
     )
     module.load_state_dict(weights)

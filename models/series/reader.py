@@ -10,13 +10,21 @@ from flowgauge.models.errors import InputError
 from flowgauge.models.series.clock import Clock
 from flowgauge.models.series.windows import CODE, TIME, Readings
 from flowgauge.models.table.cells import CellError, as_text, distinct_cells, to_arrow
-from flowgauge.models.table.containers import Frame, are_positions, as_table, columns_of, labels_of
+from flowgauge.models.table.containers import (
+    Frame,
+    columns_of,
+    labels_of,
+    names_by_position,
+    with_names,
+)
 from flowgauge.models.table.names import find_names
 from flowgauge.models.table.reading.evidence import Evidence
 from flowgauge.models.table.reading.nested import Cells
 from flowgauge.models.table.reading.notation import Settle, as_saved
 from flowgauge.models.table.row_reader import Place, in_table
 from flowgauge.models.table.schema import TableSchema
+
+WITH_TIME = ", its time included"
 
 
 class SeriesReader:
@@ -45,32 +53,19 @@ class SeriesReader:
     def as_record(self, row: object, where: str) -> dict[str, Any]:
         """A JSON row under the model's own spelling of its names."""
         if isinstance(row, list):
-            return dict(zip(self._names_by_position(len(row), where), row, strict=True))
+            names = names_by_position(len(row), self.names, self.table.source_names, where, WITH_TIME)
+            return dict(zip(names, row, strict=True))
         if not isinstance(row, dict):
             raise InputError(f"{where} is not a list of cells or an object of named cells")
         try:
-            cells, positions = (
-                list(row.values()),
-                find_names(self.indexing, list(row), self.table.source_names),
-            )
+            positions = find_names(self.indexing, list(row), self.table.source_names)
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
         others = {label: row[label] for at, label in enumerate(row) if at not in positions}
-        return dict(zip(self.indexing, map(cells.__getitem__, positions), strict=True)) | others
-
-    def _names_by_position(self, count: int, where: str) -> list[str]:
-        if count not in (len(self.names), len(self.table.source_names)):
-            raise InputError(
-                f"{where} has {count} columns, but the model expects {len(self.names)}, its time included"
-            )
-        return self.names if count == len(self.names) else self.table.source_names
+        return dict(zip(self.indexing, map(list(row.values()).__getitem__, positions), strict=True)) | others
 
     def as_frame(self, data: Any) -> Frame:
-        """Any table, with names."""
-        frame = data if isinstance(data, Frame) else pd.DataFrame(as_table(data))
-        if isinstance(frame, pd.DataFrame) and are_positions(labels_of(frame)):
-            return frame.set_axis(self._names_by_position(frame.shape[1], "each row"), axis=1)
-        return with_index(frame, self.indexing)
+        return with_index(with_names(data, self.names, self.table.source_names, WITH_TIME), self.indexing)
 
     def from_frame(self, data: Any, rows_before: int = 0, evidence: Evidence | None = None) -> Readings:
         if not len(data):
@@ -81,10 +76,8 @@ class SeriesReader:
 
     def indexing_of(self, frame: Frame, evidence: Evidence | None = None) -> tuple[list[Any], Settle]:
         """The raw cells of the time and of the series, and what settles doubts about the times."""
-        positions, columns = (
-            find_names(self.indexing, labels_of(frame), self.table.source_names),
-            columns_of(frame),
-        )
+        positions = find_names(self.indexing, labels_of(frame), self.table.source_names)
+        columns = columns_of(frame)
         settle = (evidence or Evidence(lambda: [frame])).for_column(positions[0])
         return [to_arrow(columns[position]) for position in positions], settle
 

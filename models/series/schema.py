@@ -103,24 +103,25 @@ class SeriesSchema(Schema):
     def from_json(self, inputs: list[Any], latent: bool = False, rows_before: int = 0) -> np.ndarray:
         return self.windows(self.reader.from_json(inputs, rows_before))
 
-    def from_array(self, array: np.ndarray, latent: bool = False) -> np.ndarray:
-        return self.from_python(array)
-
     def from_frame(self, frame: Frame) -> np.ndarray:
         return self.from_python(frame)
 
     def from_python(self, data: Any, latent: bool = False) -> np.ndarray:
         return self.windows(self.reader.from_frame(data))
 
-    def with_history(self, history: Any, source: Any) -> np.ndarray:
-        if isinstance(history, list) and isinstance(source, list):
+    def from_request(self, sent: Any, history: Any = None) -> np.ndarray:
+        return self.with_history(sent[:0] if history is None else history, sent)
+
+    def with_history(self, history: Any, sent: Any) -> np.ndarray:
+        """The rows of `sent`, given the earlier ones in `history`. Each is a JSON list or a table."""
+        if isinstance(history, list) and isinstance(sent, list):
             try:
-                return self.windows(self.reader.from_json(history + source), len(history))
+                return self.windows(self.reader.from_json(history + sent), len(history))
             except InputError:
                 pass  # find out which of the two has the fault
         with in_history():
             earlier = self._read(history)
-        return self.windows(Readings.join([earlier, self._read(source)]), len(earlier.values))
+        return self.windows(Readings.join([earlier, self._read(sent)]), len(earlier.values))
 
     def _read(self, source: Any) -> Readings:
         return self.reader.from_json(source) if isinstance(source, list) else self.reader.from_frame(source)
@@ -194,9 +195,7 @@ class SeriesSchema(Schema):
         """`evaluate` is the module's `evidence`."""
         starts = range(0, len(rows), self.chunk_rows)
         batches = (rows[start : start + self.chunk_rows] for start in starts)
-        return [
-            reasons for batch in batches for reasons in explain_windows(self, batch, evaluate(batch), top)
-        ]
+        return [own for batch in batches for own in explain_windows(self, batch, evaluate(batch), top)]
 
     def quote(self, reasons: Reasons, sent: Any) -> None:
         self.table.quote(reasons, sent)

@@ -1,5 +1,6 @@
 """The containers in which callers hold a table: data frames, Arrow tables, matrices and lists."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 from flowgauge.models.errors import InputError
 
 Frame: TypeAlias = pd.DataFrame | pa.Table
+Names: TypeAlias = Sequence[str]
 
 
 def as_table(data: Any) -> pd.DataFrame | np.ndarray:
@@ -39,6 +41,21 @@ def are_positions(labels: list[Any]) -> bool:
     return labels == list(range(len(labels)))
 
 
+def names_by_position(count: int, names: Names, source_names: Names, where: str, note: str = "") -> Names:
+    """Cells without names are either those that a model needs, or all that its training data had."""
+    if count not in (len(names), len(source_names)):
+        raise InputError(f"{where} has {count} columns, but the model expects {len(names)}{note}")
+    return names if count == len(names) else source_names
+
+
+def with_names(data: Any, names: Names, source_names: Names, note: str = "") -> Frame:
+    """Any table, as a frame whose columns have names."""
+    frame = data if isinstance(data, Frame) else pd.DataFrame(as_table(data), copy=False)
+    if isinstance(frame, pa.Table) or not are_positions(labels_of(frame)):
+        return frame
+    return frame.set_axis(names_by_position(frame.shape[1], names, source_names, "each row", note), axis=1)
+
+
 def columns_of(frame: Frame) -> list[Any]:
     """Each column in the form that `to_arrow` takes."""
     return frame.columns if isinstance(frame, pa.Table) else [series.array for _, series in frame.items()]
@@ -54,6 +71,13 @@ def as_matrix(frame: Frame, positions: list[int]) -> np.ndarray | None:
     if not all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds):
         return None
     return chosen.to_numpy(np.float32 if kinds == {np.dtype(np.float32)} else np.float64)
+
+
+def arrow_bytes(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
 
 
 class MatrixBuilder:

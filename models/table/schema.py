@@ -102,8 +102,8 @@ class TableSchema(Schema):
     def from_json(self, inputs: list[Any], latent: bool = False, rows_before: int = 0) -> np.ndarray:
         return self._form(latent).reader.from_json(inputs, rows_before)
 
-    def from_array(self, array: np.ndarray, latent: bool = False) -> np.ndarray:
-        return self._form(latent).reader.from_array(array)
+    def from_array(self, array: np.ndarray) -> np.ndarray:
+        return self.reader.from_array(array)
 
     def from_frame(self, frame: Frame) -> np.ndarray:
         return self.reader.from_frame(frame, in_table(0))

@@ -1,32 +1,21 @@
 """Loads a sentence encoder as sentence-transformers saves it. No code of the encoder's own runs."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from flowgauge.models.errors import FlowgaugeError, InputError, one_line
-from flowgauge.models.extras import require
-from flowgauge.models.layers.weights import seeded
+from flowgauge.models.errors import InputError
+from flowgauge.models.extras import BackboneFiles, check_weights, loading, require
 from flowgauge.models.text.encoder import POOLINGS, Layout, SentenceEncoder
 from flowgauge.models.text.tokenizer import Tokenizer
 
 DEFAULT_BACKBONE = "sentence-transformers/all-MiniLM-L6-v2"
 MOST_TOKENS = 8192  # some encoders state no limit, and attention's memory grows with the square
-# Releases before 6 have a switch for each pooling, in the order of POOLINGS.
-_SWITCHES = (
-    "cls_token",
-    "max_tokens",
-    "mean_tokens",
-    "mean_sqrt_len_tokens",
-    "weightedmean_tokens",
-    "lasttoken",
-)
+# Releases before 6 have a switch for each pooling. These are their names, where they differ.
+_SWITCHES = {"cls": "cls_token"} | {name: f"{name}_tokens" for name in ("max", "mean", "weightedmean")}
 _PLAIN_MODEL = [{"type": "Transformer", "path": ""}]  # which gets the mean of its tokens
 
 
@@ -38,58 +27,27 @@ class Backbone(NamedTuple):
 
 def load_backbone(name: str) -> Backbone:
     """By its Hugging Face name or from a folder."""
-    with _quiet_transformers():
-        try:
-            backbone = _load(_Files(name))
-            backbone.encoder(torch.from_numpy(backbone.tokenizer.example(9)[-1:]))
-        except FlowgaugeError:
-            raise
-        except Exception as error:  # the hub, the file formats and each model have their own types
-            source = "the folder" if Path(name).is_dir() else "Hugging Face, and is not a folder"
-            raise InputError(
-                f"the backbone {name!r} cannot be loaded as a text encoder from {source}: {one_line(error)}"
-            ) from None
+    with loading(name, "text", " as a text encoder"):
+        backbone = _load(BackboneFiles(name))
+        backbone.encoder(torch.from_numpy(backbone.tokenizer.example(9)[-1:]))
     return backbone
 
 
 def build_encoder(layout: Layout) -> SentenceEncoder:
     """An encoder that is ready for its saved weights."""
-    with _quiet_transformers() as transformers, seeded(0):
-        config = transformers.AutoConfig.for_model(**layout["network"])
+    config = require("transformers", "text").AutoConfig.for_model(**layout["network"])
+    with torch.random.fork_rng(devices=[]):  # it draws starting weights from the global generator
         network = _model_class(config).from_config(config, dtype=torch.float32, attn_implementation="eager")
     return SentenceEncoder(_without_pooler(network), layout)
 
 
-@contextmanager
-def _quiet_transformers() -> Iterator[Any]:
-    """Or it warns that a language model's output weights go unused."""
-    transformers = require("transformers", "text")
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    try:
-        yield transformers
-    finally:
-        transformers.logging.set_verbosity(verbosity)
+def _weights(files: BackboneFiles, folder: str) -> dict[str, Tensor]:
+    if path := files.find(folder, "model.safetensors"):
+        return safetensors.torch.load_file(path)
+    return torch.load(str(files.find(folder, "pytorch_model.bin")), "cpu", weights_only=True)
 
 
-class _Files(NamedTuple):
-    name: str
-
-    def find(self, *parts: str) -> str | None:
-        return require("transformers", "text").utils.cached_file(
-            self.name, str(PurePosixPath(*parts)), _raise_exceptions_for_missing_entries=False
-        )
-
-    def json(self, *parts: str) -> Any:
-        return json.loads(Path(path).read_bytes()) if (path := self.find(*parts)) else {}
-
-    def weights(self, folder: str) -> dict[str, Tensor]:
-        if path := self.find(folder, "model.safetensors"):
-            return safetensors.torch.load_file(path)
-        return torch.load(str(self.find(folder, "pytorch_model.bin")), "cpu", weights_only=True)
-
-
-def _load(files: _Files) -> Backbone:
+def _load(files: BackboneFiles) -> Backbone:
     modules = files.json("modules.json") or _PLAIN_MODEL
     types, folders = [module["type"].rpartition(".")[2] for module in modules], [m["path"] for m in modules]
     for at, kind in enumerate(types):
@@ -98,18 +56,17 @@ def _load(files: _Files) -> Backbone:
     network = _load_network(files, folders[0])
     tokenizer = _load_tokenizer(files, folders[0], network)
     pooling = files.json(folders[1], "config.json") if len(folders) > 1 else {}
+    skips_prompt = tokenizer.prompt and not pooling.get("include_prompt", True)
     layout = Layout(
         network=json.loads(network.config.to_json_string()),  # type: ignore[union-attr, operator]
         pooling=_pooling_names(pooling),
-        unpooled_tokens=tokenizer.frame[0]
-        if tokenizer.prompt and not pooling.get("include_prompt", True)
-        else 0,
+        unpooled_tokens=tokenizer.frame[0] if skips_prompt else 0,
         head=[_head_step(files, *module) for module in zip(types[2:], folders[2:], strict=True)],
     )
     encoder = SentenceEncoder(network, layout)
     for step, folder in zip(encoder.head, folders[2:], strict=True):
         if isinstance(step, nn.Sequential):
-            step.load_state_dict({k.replace("linear", "0"): v for k, v in files.weights(folder).items()})
+            step.load_state_dict({k.replace("linear", "0"): v for k, v in _weights(files, folder).items()})
     return Backbone(tokenizer, encoder, layout)
 
 
@@ -118,14 +75,13 @@ def _model_class(config: Any) -> Any:
     return transformers.AutoModelForTextEncoding if "t5" in config.model_type else transformers.AutoModel
 
 
-def _load_network(files: _Files, folder: str) -> nn.Module:
+def _load_network(files: BackboneFiles, folder: str) -> nn.Module:
     source = {"subfolder": folder, "trust_remote_code": False}
     config = require("transformers", "text").AutoConfig.from_pretrained(files.name, **source)
     network, report = _model_class(config).from_pretrained(
         files.name, dtype=torch.float32, attn_implementation="eager", output_loading_info=True, **source
     )
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
-        raise InputError(f"the backbone {files.name!r} has no weights for {missing[0]}")
+    check_weights(files.name, report)
     return _without_pooler(network)
 
 
@@ -137,7 +93,7 @@ def _without_pooler(network: Any) -> nn.Module:
     return network
 
 
-def _load_tokenizer(files: _Files, folder: str, network: Any) -> Tokenizer:
+def _load_tokenizer(files: BackboneFiles, folder: str, network: Any) -> Tokenizer:
     loaded = require("transformers", "text").AutoTokenizer.from_pretrained(
         files.name, subfolder=folder, trust_remote_code=False
     )
@@ -146,13 +102,10 @@ def _load_tokenizer(files: _Files, folder: str, network: Any) -> Tokenizer:
     backend, settings = loaded.backend_tokenizer, files.json(folder, "sentence_bert_config.json")
     if settings.get("do_lower_case"):
         normalizers = require("tokenizers", "text").normalizers
-        backend.normalizer = normalizers.Sequence(
-            [normalizers.Lowercase(), *filter(None, [backend.normalizer])]
-        )
+        steps = [normalizers.Lowercase(), *filter(None, [backend.normalizer])]
+        backend.normalizer = normalizers.Sequence(steps)
     positions = getattr(network.config, "max_position_embeddings", MOST_TOKENS)
-    if hasattr(
-        getattr(network, "embeddings", None), "padding_idx"
-    ):  # RoBERTa counts its positions from there
+    if hasattr(getattr(network, "embeddings", None), "padding_idx"):  # RoBERTa counts positions from there
         positions -= network.embeddings.padding_idx + 1
     max_tokens = min(settings.get("max_seq_length") or loaded.model_max_length, positions, MOST_TOKENS)
     whole = files.json("config_sentence_transformers.json")
@@ -161,14 +114,12 @@ def _load_tokenizer(files: _Files, folder: str, network: Any) -> Tokenizer:
 
 
 def _pooling_names(settings: dict[str, Any]) -> list[str]:
-    switched = [
-        name for name, key in zip(POOLINGS, _SWITCHES, strict=True) if settings.get(f"pooling_mode_{key}")
-    ]
+    switched = [name for name in POOLINGS if settings.get(f"pooling_mode_{_SWITCHES.get(name, name)}")]
     names = settings.get("pooling_mode") or switched or "mean"
     return [names] if isinstance(names, str) else names
 
 
-def _head_step(files: _Files, kind: str, folder: str) -> dict[str, Any]:
+def _head_step(files: BackboneFiles, kind: str, folder: str) -> dict[str, Any]:
     if kind == "Normalize":
         return {"type": kind}
     settings = files.json(folder, "config.json")

@@ -1,14 +1,13 @@
 """The modules exported for texts. A row holds a table's other cells, if any, and then each text's tokens."""
 
-import copy
-from typing import Final, Self
+from typing import Final
 
 import torch
 from torch import Tensor, nn
 
-from flowgauge.models.engines import torchscript
+from flowgauge.models.encoded import AroundEncoder
 from flowgauge.models.families.base import Architecture
-from flowgauge.models.layers.weights import seeded
+from flowgauge.models.layers.weights import seeded, under
 from flowgauge.models.manifest import DensityEntry, Manifest
 from flowgauge.models.migrations import upgrade_manifest, upgrade_weights
 from flowgauge.models.table import module as table
@@ -39,34 +38,14 @@ class EmbeddingDensity(nn.Module):
         return (self.features(cells, context) - self.deviation.log().sum()).double()
 
 
-class _Encoding(nn.Module):
-    """What both modules share: the encoder, and a `score` and a `log_prob` that come from `evaluate`."""
-
+class _Encoding(AroundEncoder):
     def __init__(self, tokenizer: Tokenizer, encoder: nn.Module) -> None:
         super().__init__()
         self.encoder = encoder
         self.example = nn.Buffer(torch.from_numpy(tokenizer.example(3)), persistent=False)
 
-    def __prepare_scriptable__(self) -> Self:
-        """TorchScript cannot compile transformers' Python, so it gets a copy that holds a trace of it."""
-        trace = torchscript.freeze(self.encoder, "forward", self.example.cpu())
-        twin = copy.copy(self)
-        twin._modules = self._modules | {
-            "encoder": torchscript.load(torchscript.dump(trace), self.example.device)
-        }
-        return twin
-
-    def evaluate(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        raise NotImplementedError
-
-    def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        return self.evaluate(rows)
-
-    def log_prob(self, rows: Tensor) -> Tensor:
-        return self.evaluate(rows)[0]
-
-    def score(self, rows: Tensor) -> Tensor:
-        return self.evaluate(rows)[1]
+    def traced(self) -> tuple[str, Tensor]:
+        return "encoder", self.example.cpu()
 
 
 class TextField(nn.Module):
@@ -120,10 +99,8 @@ class RecordModule(_Encoding):
     ) -> None:
         super().__init__(tokenizer, encoder)
         self.fields, self.cells = nn.ModuleList(fields), cells
-        self.cell_count, self.max_tokens = (
-            0 if cells is None else len(cells.density.order),
-            tokenizer.max_tokens,
-        )
+        self.cell_count = 0 if cells is None else len(cells.density.order)
+        self.max_tokens = tokenizer.max_tokens
         self.usual, self.gains = nn.Buffer(usual), nn.Buffer(gains)
 
     def evaluate(self, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -151,13 +128,8 @@ class RecordModule(_Encoding):
 def rebuild(manifest: Manifest, weights: dict[str, Tensor]) -> TextModule | RecordModule:
     """The plain torch module of a saved version, from its manifest and weights, to export again."""
     manifest, weights = upgrade_manifest(manifest), upgrade_weights(weights)
-    tokenizer, encoder = (
-        Tokenizer(**manifest["schema"]["tokenizer"]),
-        build_encoder(manifest["backbone"]["layout"]),
-    )
-
-    def under(prefix: str) -> dict[str, Tensor]:
-        return {key.removeprefix(prefix): value for key, value in weights.items() if key.startswith(prefix)}
+    backbone, schema = manifest["backbone"], manifest["schema"]
+    tokenizer, encoder = Tokenizer(**schema["tokenizer"]), build_encoder(backbone["layout"])
 
     def field(prefix: str, entry: DensityEntry) -> TextField:
         mean, deviation = weights[prefix + "density.mean"], weights[prefix + "density.deviation"]
@@ -166,21 +138,20 @@ def rebuild(manifest: Manifest, weights: dict[str, Tensor]) -> TextModule | Reco
         features.flow.restore(entry)
         return TextField(
             EmbeddingDensity(mean, deviation, features),
-            TextScorer(**under(prefix + "scorer.")),
-            Illegible(**under(prefix + "illegible.")),
-            Mismatch(**mismatch) if (mismatch := under(prefix + "mismatch.")) else None,
+            TextScorer(**under(weights, prefix + "scorer.")),
+            Illegible(**under(weights, prefix + "illegible.")),
+            Mismatch(**mismatch) if (mismatch := under(weights, prefix + "mismatch.")) else None,
         )
 
     module: TextModule | RecordModule
-    if "texts" not in manifest["schema"]:
+    if "texts" not in schema:
         module = TextModule(tokenizer, encoder, field("field.", manifest["density"]))
     else:
-        fields = [field(f"fields.{at}.", entry) for at, entry in enumerate(manifest["backbone"]["densities"])]
+        fields = [field(f"fields.{at}.", entry) for at, entry in enumerate(backbone["densities"])]
         cells = None
-        if (schema := manifest["schema"]["table"]) is not None:
-            cells = table.rebuild(
-                {**manifest, **manifest["backbone"]["beside"], "schema": schema}, under("cells.")
-            )
+        if schema["table"] is not None:
+            beside: Manifest = {**manifest, **backbone["beside"], "schema": schema["table"]}
+            cells = table.rebuild(beside, under(weights, "cells."))
         module = RecordModule(tokenizer, encoder, fields, cells, weights["usual"], weights["gains"])
     module.load_state_dict(weights)
     return module.eval()

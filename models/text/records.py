@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from flowgauge.models.errors import InputError
 from flowgauge.models.manifest import Manifest
 from flowgauge.models.schema import Evaluate, Reasons
 from flowgauge.models.table.containers import (
     Frame,
-    are_positions,
     are_records,
-    as_table,
     columns_of,
     labels_of,
+    names_by_position,
+    with_names,
 )
 from flowgauge.models.table.names import find_names
 from flowgauge.models.table.schema import TableSchema
@@ -74,9 +73,8 @@ class RecordSchema(TextSchema):
     @classmethod
     def from_manifest(cls, entry: dict[str, Any]) -> "RecordSchema":
         table = entry["table"] and TableSchema.from_manifest(entry["table"])
-        return cls(
-            Tokenizer(**entry["tokenizer"]), entry["texts"], table, entry["source_names"], entry["related"]
-        )
+        tokenizer = Tokenizer(**entry["tokenizer"])
+        return cls(tokenizer, entry["texts"], table, entry["source_names"], entry["related"])
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -120,23 +118,13 @@ class RecordSchema(TextSchema):
     def _record(self, row: Any) -> dict[Any, Any]:
         if not isinstance(row, dict | list):
             raise InputError(f"it must be an object with the columns {', '.join(self.names[:10])}")
-        return row if isinstance(row, dict) else dict(zip(self._in_order(len(row)), row, strict=True))
-
-    def _in_order(self, count: int) -> Sequence[str]:
-        """The names of so many cells that have none."""
-        if count not in (len(self.names), len(self.source_names)):
-            raise InputError(f"there are {count} columns, but the model expects {len(self.names)}")
-        return self.names if count == len(self.names) else self.source_names
+        if isinstance(row, dict):
+            return row
+        return dict(zip(names_by_position(len(row), self.names, self.source_names, "it"), row, strict=True))
 
     def _texts_of_record(self, record: dict[Any, Any]) -> list[str]:
         cells = list(record.values())
         return [text_of(cells[at]) for at in find_names(self.texts, list(record), self.source_names)]
-
-    def _with_names(self, data: Any) -> Frame:
-        frame = data if isinstance(data, Frame) else pd.DataFrame(as_table(data))
-        if isinstance(frame, pa.Table) or not are_positions(labels_of(frame)):
-            return frame
-        return frame.set_axis(list(self._in_order(frame.shape[1])), axis=1)
 
     def _texts_of_frame(self, frame: Frame) -> list[tuple[str, ...]]:
         columns, places = columns_of(frame), find_names(self.texts, labels_of(frame), self.source_names)
@@ -147,42 +135,35 @@ class RecordSchema(TextSchema):
             raise InputError(NO_WAY_BACK)
         if are_records(data) or (isinstance(data, list) and all(isinstance(row, str) for row in data)):
             return self._from_records(data, 0, takes_text=True)
-        frame = self._with_names(data)
+        frame = with_names(data, self.names, self.source_names)
         return self.beside(self.table.from_frame(frame) if self.table else None, frame)
 
     def beside(self, cells: np.ndarray | None, frame: Frame) -> np.ndarray:
         """The rows of a frame whose other cells have been read already."""
-        return self._joined(
-            cells, [text for row in self._texts_of_frame(self._with_names(frame)) for text in row]
-        )
+        rows = self._texts_of_frame(with_names(frame, self.names, self.source_names))
+        return self._joined(cells, [text for row in rows for text in row])
 
     def _joined(self, cells: np.ndarray | None, texts: list[str]) -> np.ndarray:
         tokens = self.tokenizer(texts).reshape(-1, self.width - len(self.columns))
-        return np.hstack(
-            [np.empty((len(tokens), len(self.columns))) if cells is None else cells, tokens], dtype=np.float64
-        )
+        cells = np.empty((len(tokens), len(self.columns))) if cells is None else cells
+        return np.hstack([cells, tokens], dtype=np.float64)
 
     def to_frame(self, rows: np.ndarray) -> pd.DataFrame:
         """With the texts left empty, since tokens do not give them back."""
-        frame = (
-            self.table.to_frame(self.current_cells(rows))
-            if self.table
-            else pd.DataFrame(index=range(len(rows)))
-        )
-        return frame.assign(**dict.fromkeys(self.texts, ""))[list(self.names)]
+        frame = pd.DataFrame(dict.fromkeys(self.texts, ""), range(len(rows)))
+        cells = [self.table.to_frame(self.current_cells(rows))] if self.table else []
+        return pd.concat([*cells, frame], axis=1)[list(self.names)]
 
     def as_sent(self, source: Any, indices: Sequence[int]) -> list[Any]:
         if isinstance(source, list):
             source = [self._record(source[index]) for index in indices]
             indices, texts = range(len(source)), list[Sequence[str]](map(self._texts_of_record, source))
         else:
-            source = self._with_names(source)
+            source = with_names(source, self.names, self.source_names)
             texts = list(self._texts_of_frame(source))
         cells = self.table.as_sent(source, indices) if self.table else [{}] * len(indices)
-        return [
-            own | dict(zip(self.texts, texts[at], strict=True))
-            for own, at in zip(cells, indices, strict=True)
-        ]
+        quoted = (dict(zip(self.texts, texts[at], strict=True)) for at in indices)
+        return [own | more for own, more in zip(cells, quoted, strict=True)]
 
     def explain(self, evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
         explanations = []
@@ -211,16 +192,13 @@ class RecordSchema(TextSchema):
             return evaluate(np.pad(cells, [(0, 0), (0, self.width - count)], constant_values=PADDING))
 
         score, own = evaluate(row[None])[1][0], without_texts(row[None, :count])[1][0]
-        reasons = {
-            reason["column"]: reason
-            for reason in self.table.explain(without_texts, row[None, :count], top)[0]
-        }
+        (found,) = self.table.explain(without_texts, row[None, :count], top)
+        reasons = {reason["column"]: reason for reason in found}
         share = np.exp(min(own - score, 0))  # of the soft maximum
         for reason in reasons.values():
             rest = np.log(max(1 - share, 1e-6)) if share < 1 - 1e-6 else -np.inf
-            reason["contribution"] = float(
-                -np.logaddexp(rest, np.log(max(share, 1e-300)) - reason["contribution"])
-            )
+            mended = np.log(max(share, 1e-300)) - reason["contribution"]
+            reason["contribution"] = float(-np.logaddexp(rest, mended))
         for index in self.related if score > 0 else ():
             column = self.columns[index]
             trials = np.tile(row, (len(column.usual_values()), 1))
@@ -240,9 +218,8 @@ class RecordSchema(TextSchema):
         if self.table:
             self.table.quote([reason for reason in reasons if reason["column"] not in self.texts], sent)
         for name in self.texts:
-            quote_words(
-                self.tokenizer, [reason for reason in reasons if reason["column"] == name], sent[name]
-            )
+            own = [reason for reason in reasons if reason["column"] == name]
+            quote_words(self.tokenizer, own, sent[name])
 
     def count_novelties(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         return self.table.count_novelties(self.current_cells(rows)) if self.table else None

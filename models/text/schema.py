@@ -62,9 +62,6 @@ class TextSchema(Schema):
             raise InputError(NO_WAY_BACK)
         return self.tokenizer(texts_of_list(inputs, self.column, rows_before))
 
-    def from_array(self, array: np.ndarray, latent: bool = False) -> np.ndarray:
-        return self.from_python(array, latent)
-
     def from_frame(self, frame: Frame) -> np.ndarray:
         return self.from_python(frame)
 

@@ -43,7 +43,7 @@ class Endpoints:
         if kind == NPY and (request.row_errors or submission.ids is not None):
             raise HttpError(406, "a .npy reply cannot hold ids or errors; ask for JSON or Arrow with Accept")
         if request.maps:
-            submission.runner.model.check_maps()
+            submission.runner.model.with_maps()
             if kind != JSON:
                 raise HttpError(406, "maps come as JSON only; ask for it with Accept")
         fields = joined(

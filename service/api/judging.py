@@ -50,7 +50,7 @@ async def judge(
 
 
 def _drawn(model: "Model", findings: Any, rate: float | None) -> list[dict[str, Any]]:
-    return [found.to_json() for found in model.maps(findings, rate)]
+    return [found.to_json() for found in model.with_maps().maps(findings, rate)]
 
 
 async def judge_with_reasons(call: Call, submission: Submission, request: ExplainRequest) -> dict[str, Any]:

@@ -175,12 +175,10 @@ async def submit(runner: Runner, sent: Any, history_rows: int = 0) -> Submission
     if schema.history_rows:  # a batch must not convert these together with another caller's
         history, own = sent[:history_rows], sent[history_rows:]
         if isinstance(sent, list) and len(sent) * len(schema.names) <= json_bodies.SLICE_VALUES:
-            return Submission(runner, own, schema.with_history(history, own), history)
-        return Submission(runner, own, await asyncio.to_thread(schema.with_history, history, own), history)
+            return Submission(runner, own, schema.from_request(own, history), history)
+        return Submission(runner, own, await asyncio.to_thread(schema.from_request, own, history), history)
     if isinstance(sent, list):
         return Submission(runner, sent, sent)
-    if not isinstance(sent, np.ndarray):
-        return Submission(runner, sent, await asyncio.to_thread(schema.from_frame, sent))
-    if schema.is_costly or sent.size > json_bodies.SLICE_VALUES:
-        return Submission(runner, sent, await asyncio.to_thread(schema.from_array, sent))
+    if not isinstance(sent, np.ndarray) or schema.is_costly or sent.size > json_bodies.SLICE_VALUES:
+        return Submission(runner, sent, await asyncio.to_thread(schema.from_request, sent))
     return Submission(runner, sent, schema.from_array(sent))

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from flowgauge.models.errors import InputError
 from flowgauge.models.schema import Schema
-from flowgauge.service.runtime.conversion import convert
 
 MAX_ERRORS = 1_000  # each costs two conversions
 PART_ROWS = 256
@@ -26,7 +25,7 @@ def find_row_errors(schema: Schema, sent: Any) -> dict[int, str]:
     while parts:
         start, stop = parts.pop()
         try:
-            convert(schema, sent[start:stop])
+            schema.from_request(sent[start:stop])
         except InputError as error:
             if not (place := _PLACE.match(str(error))) or place[1] != schema.unit:
                 raise

@@ -15,7 +15,6 @@ import numpy as np
 
 from flowgauge.models.errors import InputError
 from flowgauge.service.monitoring.metrics import ShadowMetrics
-from flowgauge.service.runtime.conversion import convert
 
 if TYPE_CHECKING:
     from flowgauge.models.model import Model
@@ -112,6 +111,5 @@ class Shadow:
         schema = self._model.schema
         if not schema.history_rows and all(type(excerpt.sent) is list for excerpt in excerpts):
             return schema.from_json([row for excerpt in excerpts for row in excerpt.sent])
-        return np.concatenate(
-            [np.asarray(convert(schema, sent, history)[skipped:]) for sent, history, skipped, _ in excerpts]
-        )
+        parts = [schema.from_request(sent, history)[skipped:] for sent, history, skipped, _ in excerpts]
+        return np.concatenate(list(map(np.asarray, parts)))

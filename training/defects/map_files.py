@@ -15,8 +15,7 @@ class MapFiles:
     """Stands in for `Model.judge` over the batches of `data`, in their order, and writes their maps."""
 
     def __init__(self, model: Model, data: Path, folder: Path) -> None:
-        model.check_maps()
-        self._model, self._folder, self._images = model, folder, open_images(data)
+        self._model, self._folder, self._images = model.with_maps(), folder, open_images(data)
         self._stems, self._done = _stems(self._images), 0
         sources = {item.resolve() for item in self._images.items if isinstance(item, Path)} | {data.resolve()}
         targets = {(folder / f"{stem}{end}").resolve() for stem in self._stems for end in (".npy", ".png")}
@@ -27,7 +26,7 @@ class MapFiles:
         verdicts, maps = self._model.judge_with_maps(rows, rate)
         for number, found in enumerate(maps, self._done):
             path = self._folder / self._stems[number]
-            overlay = found.overlay(self._images.read(number, self._model.manifest["schema"]["white"]))
+            overlay = found.overlay(self._images.read(number, self._model.schema.white))
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 np.save(f"{path}.npy", found.heat_map())

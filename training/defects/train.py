@@ -8,6 +8,7 @@ from torch import Tensor
 
 from flowgauge.models.defects.features import PatchBackbone, load_patch_backbone
 from flowgauge.models.defects.heat import heat
+from flowgauge.models.defects.model import DefectsModel
 from flowgauge.models.defects.module import DefectsModule, PatchEmbedder, distance_to_nearest
 from flowgauge.models.defects.schema import DefectsSchema
 from flowgauge.models.defects.tiling import Layout
@@ -64,7 +65,7 @@ def train_defects(images: Images, split: Split, options: Options) -> Model:
         "training": training,
     }
     module = DefectsModule(schema.layout, embedder, prototypes, components, flow)
-    return Model(module, manifest, device=str(device))
+    return DefectsModel(module, manifest, device=str(device))
 
 
 def choose_schema(images: Images, patch: int, side: int | None) -> DefectsSchema:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from flowgauge.models.errors import InputError
 from flowgauge.models.image import pixels
-from flowgauge.models.image.schema import ImageSchema
+from flowgauge.models.image.schema import ImageSchema, Pictures
 from flowgauge.models.image.sources import SUFFIXES, Images, holds_images, open_images
 from flowgauge.models.model import Model
 from flowgauge.training.data import TrainingData
@@ -30,7 +30,7 @@ def open_training_images(data: TrainingData, options: Options) -> Images:
     return open_images(data.given)
 
 
-def read_batches(schema: ImageSchema, data: Path) -> Batches:
+def read_batches(schema: Pictures, data: Path) -> Batches:
     """The frames hold the images' `file` and top `folder`, if they have any."""
     images = open_images(data)
     frame, start = pd.DataFrame(index=range(len(images))), 0

@@ -76,7 +76,7 @@ def calibrate(
             "version": number,
             "false_alarm_rate": own.false_alarm_rate,
             "ood_rate": float(flagged.mean()),
-            "threshold": own.threshold(own.false_alarm_rate),
+            "threshold": own.threshold(),
             "planted_flagged": float(_flags(own, planted).mean()) if len(planted) else None,
         }
 

@@ -35,7 +35,7 @@ def evaluate_file(
 ) -> Evaluation:
     """With `train`, the file of training rows, kNN is measured too. With `masks`, so are the heat maps."""
     if masks is not None:
-        model.check_maps()
+        model.with_maps()
     pixels = None if masks is None else MaskedPixels(masks)
     knn, cells = None, np.s_[:, : len(model.schema.columns)]  # a row's own cells come before its history
     if train is not None:
@@ -48,7 +48,7 @@ def evaluate_file(
         if pixels is None:
             verdicts = model.judge(rows)
         else:
-            verdicts, maps = model.judge_with_maps(rows)
+            verdicts, maps = model.with_maps().judge_with_maps(rows, None)
             pixels.add(frame, label_parts[-1], maps)
         verdict_parts.append(verdicts)
         if knn is not None:

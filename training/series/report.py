@@ -53,10 +53,7 @@ def excerpt(examples: Examples, module: SeriesModule, windows: np.ndarray, seed:
 
 def report_section(model: Model) -> dict[str, Any]:
     shown = model.manifest["training"]["summary"]["excerpt"]
-    scores, threshold = (
-        np.array(shown["scores"]),
-        model.calibration.threshold(model.calibration.false_alarm_rate),
-    )
+    scores, threshold = np.array(shown["scores"]), model.calibration.threshold()
     rows, alarms = np.arange(1 - len(scores), 1), scores > threshold
     across = Axis("rows before the last", rows[0], 0)
     score_chart = Chart(

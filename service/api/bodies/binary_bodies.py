@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from flowgauge.models import schema
 from flowgauge.models.errors import InputError
+from flowgauge.models.table.containers import arrow_bytes
 
 NPY, ARROW = schema.NPY.encode(), schema.ARROW.encode()
 
@@ -95,8 +96,4 @@ def _is_compressed(message: pa.ipc.Message) -> bool:
 
 
 def write_arrow(fields: dict[str, Any]) -> bytes:
-    table = pa.table(fields)
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return sink.getvalue().to_pybytes()
+    return arrow_bytes(pa.table(fields))
