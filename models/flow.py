@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from flowgauge.models.layers.base import Layer
+from flowgauge.models.layers.base import Layer, Mapped
 
 
 class Flow(Layer):
@@ -17,18 +17,14 @@ class Flow(Layer):
         super().__init__()
         self.layers = nn.ModuleList(layers)
 
-    def forward(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None) -> Mapped:
         log_dets: list[Tensor] = []
         for layer in self.layers:
             x, log_det = layer(x, context, present)
             log_dets.append(log_det)
         return x, _total(log_dets)
 
-    def inverse(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def inverse(self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None) -> Mapped:
         log_dets: list[Tensor] = []
         for layer in self.layers[::-1]:
             x, log_det = layer.inverse(x, context, present)  # type: ignore[operator]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from flowgauge.models.layers.base import Layer, cellwise_result
+from flowgauge.models.layers.base import Layer, Mapped, cellwise_result
 from flowgauge.models.layers.weights import zeros
 
 
@@ -15,14 +15,10 @@ class ActNorm(Layer):
         self.log_scale = zeros(1, columns)
         self.shift = zeros(1, columns)
 
-    def forward(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None) -> Mapped:
         return cellwise_result(x * self.log_scale.exp() + self.shift, self.log_scale, present)
 
-    def inverse(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def inverse(self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None) -> Mapped:
         return cellwise_result((x - self.shift) * (-self.log_scale).exp(), -self.log_scale, present)
 
     def initialise(self, x: Tensor, present: Tensor | None = None) -> None:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from flowgauge.models.layers.affine import Affine
-from flowgauge.models.layers.base import Layer, cellwise_result, masked
+from flowgauge.models.layers.base import Layer, Mapped, cellwise_result, masked
 from flowgauge.models.layers.made import MADE, share_out
 from flowgauge.models.layers.spline import Spline
-from flowgauge.models.layers.weights import zeros
+from flowgauge.models.layers.weights import derived, zeros
 
 # Wider rows go in blocks of columns, which bounds the length of the sequential direction.
 MAX_STEPS = 64
@@ -20,7 +20,6 @@ class Autoregressive(Layer):
     """Map each column by parameters computed from the columns before it (after it, with `flip`)."""
 
     flip: Final[bool]
-    mask: Tensor
 
     def __init__(
         self,
@@ -38,21 +37,17 @@ class Autoregressive(Layer):
         self.network = MADE(self.sizes, hidden, context)
         self.weight = zeros(transform.size, columns, self.network.hidden)
         self.bias = zeros(transform.size, columns)
-        self.register_buffer("mask", self.network.output_mask(self.sizes), persistent=False)
+        self.mask = derived(self.network.output_mask(self.sizes))
 
     def ordered(self, x: Tensor) -> Tensor:
         return x.flip(1) if self.flip else x
 
-    def forward(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None) -> Mapped:
         weight, bias = self.ordered(self.weight * self.mask), self.ordered(self.bias)
         y, log_slope = self.transform(x, self.network(x, context, self.flip), weight, bias)
         return cellwise_result(y, log_slope, present)
 
-    def inverse(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def inverse(self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None) -> Mapped:
         present = None if present is None else self.ordered(present).t()
         columns = self.ordered(x).t()
         state = self.network.start(columns, context)

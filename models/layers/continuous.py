@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from flowgauge.models.layers.base import Layer, masked
-from flowgauge.models.layers.weights import Dense, with_context, zeros
+from flowgauge.models.layers.base import Layer, Mapped, masked
+from flowgauge.models.layers.weights import Dense, derived, with_context, zeros
 
 TIME_FEATURES = 8
 
@@ -19,8 +19,6 @@ class Continuous(Layer):
     depend on each other. They are shorter near the data, where the field changes fastest.
     """
 
-    frequencies: Tensor
-
     def __init__(self, columns: int, hidden: int = 128, context: int = 0, steps: int = 12) -> None:
         super().__init__()
         self.steps = steps
@@ -32,7 +30,7 @@ class Continuous(Layer):
         self.first_time = Dense(TIME_FEATURES, hidden)
         self.second_time = Dense(TIME_FEATURES, hidden)
         self.growth = zeros(TIME_FEATURES, columns)
-        self.register_buffer("frequencies", torch.arange(TIME_FEATURES) * (math.pi / 2), persistent=False)
+        self.frequencies = derived(torch.arange(TIME_FEATURES) * (math.pi / 2))
 
     def field(
         self, x: Tensor, time: Tensor, context: Tensor | None, present: Tensor | None
@@ -61,14 +59,12 @@ class Continuous(Layer):
         diagonal = (through * self.weight * second[:, None]).sum(2) + growth
         return velocity, (diagonal * present).sum(1)
 
-    def integrate(
-        self, x: Tensor, context: Tensor | None, present: Tensor | None, backwards: bool
-    ) -> tuple[Tensor, Tensor]:
+    def map_rows(self, x: Tensor, context: Tensor | None, present: Tensor | None, invert: bool) -> Mapped:
         log_det = torch.zeros_like(x[:, 0])
         for step in range(self.steps):
-            index = self.steps - step if backwards else step
+            index = self.steps - step if invert else step
             start = (index / self.steps) ** 1.5
-            size = ((index - 1 if backwards else index + 1) / self.steps) ** 1.5 - start
+            size = ((index - 1 if invert else index + 1) / self.steps) ** 1.5 - start
             v1, d1 = self.rates(x, start, context, present)
             v2, d2 = self.rates(x + v1 * (size / 2), start + size / 2, context, present)
             v3, d3 = self.rates(x + v2 * (size / 2), start + size / 2, context, present)
@@ -76,16 +72,6 @@ class Continuous(Layer):
             x = x + (v1 + 2 * (v2 + v3) + v4) * (size / 6)
             log_det = log_det + (d1 + 2 * (d2 + d3) + d4) * (size / 6)
         return x, log_det
-
-    def forward(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        return self.integrate(x, context, present, False)
-
-    def inverse(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        return self.integrate(x, context, present, True)
 
     def matching_loss(
         self, x: Tensor, context: Tensor | None, present: Tensor | None, generator: torch.Generator

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from flowgauge.models.layers.affine import Affine
-from flowgauge.models.layers.base import Layer, cellwise_result
+from flowgauge.models.layers.base import Layer, Mapped, cellwise_result
 from flowgauge.models.layers.spline import Spline
 from flowgauge.models.layers.weights import Dense, with_context, zeros
 
@@ -44,28 +44,15 @@ class Coupling(Layer):
         first, second = x.split(self.halves, 1)
         return (second, first) if self.flip else (first, second)
 
-    def couple(
-        self, x: Tensor, context: Tensor | None, present: Tensor | None, invert: bool
-    ) -> tuple[Tensor, Tensor]:
+    def map_rows(self, x: Tensor, context: Tensor | None, present: Tensor | None, invert: bool) -> Mapped:
         kept, changed = self.split(x)
         hidden = self.second(self.first(with_context(kept, context)).relu()).relu()
         if invert:
             changed, log_slope = self.transform.inverse(changed, hidden, self.weight, self.bias)
         else:
             changed, log_slope = self.transform(changed, hidden, self.weight, self.bias)
-        changed, log_det = cellwise_result(
-            changed, log_slope, None if present is None else self.split(present)[1]
-        )
+        present = None if present is None else self.split(present)[1]
+        changed, log_det = cellwise_result(changed, log_slope, present)
         if self.alone:
             return changed, log_det
         return torch.cat([changed, kept] if self.flip else [kept, changed], 1), log_det
-
-    def forward(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        return self.couple(x, context, present, False)
-
-    def inverse(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        return self.couple(x, context, present, True)

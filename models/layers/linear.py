@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from flowgauge.models.layers.base import Layer, masked
+from flowgauge.models.layers.base import Layer, Mapped, masked
 from flowgauge.models.layers.weights import zeros
 
 FIXED_GAIN = 20.0  # a column counts as fixed by others if they leave under 1/20 of its deviation
@@ -31,16 +31,12 @@ class LULinear(Layer):
     def log_det(self, present: Tensor | None) -> Tensor:
         return masked(self.log_diagonal[None], present).sum(1)
 
-    def forward(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None) -> Mapped:
         lower, upper = self.factors()
         y = x @ (lower @ upper) if present is None else ((x @ lower) * present) @ upper * present
         return y, self.log_det(present)
 
-    def inverse(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def inverse(self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None) -> Mapped:
         lower, upper = self.factors()
         if present is None:
             identity = torch.ones_like(self.log_diagonal).diag()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from flowgauge.models.layers.weights import Dense, linear_transposed, with_context
+from flowgauge.models.layers.weights import Dense, derived, linear_transposed, with_context
 
 
 def share_out(total: int, parts: int) -> list[int]:
@@ -28,10 +28,6 @@ class MADE(nn.Module):
     as fast.
     """
 
-    first_mask: Tensor
-    second_mask: Tensor
-    unit_steps: Tensor
-
     def __init__(self, sizes: list[int], hidden: int, context: int) -> None:
         super().__init__()
         steps = len(sizes)
@@ -45,9 +41,9 @@ class MADE(nn.Module):
         self.second = Dense(hidden, hidden)
         unit_steps = step_of_each(units)
         input_steps = step_of_each([context, *sizes]) - 1
-        self.register_buffer("unit_steps", unit_steps, persistent=False)
-        self.register_buffer("first_mask", (input_steps < unit_steps[:, None]).float(), persistent=False)
-        self.register_buffer("second_mask", (unit_steps <= unit_steps[:, None]).float(), persistent=False)
+        self.unit_steps = derived(unit_steps)
+        self.first_mask = derived((input_steps < unit_steps[:, None]).float())
+        self.second_mask = derived((unit_steps <= unit_steps[:, None]).float())
 
     def output_mask(self, sizes: list[int]) -> Tensor:
         """Which hidden units each output may read, for `sizes` outputs a step: [outputs, hidden]."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from flowgauge.models.layers.base import Layer, cellwise_result
+from flowgauge.models.layers.base import Layer, Mapped, cellwise_result
 
 
 class Monotone(Layer):
@@ -24,16 +24,12 @@ class Monotone(Layer):
     def derivative(self, z: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def forward(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None) -> Mapped:
         z = torch.zeros_like(x)
         for step in range(self.steps):
             z = z + torch.sign(x - self.function(z)).detach() * (self.bound * 0.5 ** (step + 1))
         z = z + (x - self.function(z)) / self.derivative(z).detach()
         return cellwise_result(z, -self.derivative(z).log(), present)
 
-    def inverse(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def inverse(self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None) -> Mapped:
         return cellwise_result(self.function(x), self.derivative(x).log(), present)

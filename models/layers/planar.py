@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from flowgauge.models.layers.base import Layer, masked
+from flowgauge.models.layers.base import Layer, Mapped, masked
 from flowgauge.models.layers.weights import uniform, zeros
 
 
@@ -30,16 +30,12 @@ class Planar(Layer):
         u = u + (corrected - raw) * w / (w * w).sum(1, keepdim=True).clamp(min=1e-12)
         return u, self.b if context is None else context @ self.context_weight + self.b, corrected
 
-    def forward(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None) -> Mapped:
         u, b, c = self.plane(context, present)
         bend = torch.tanh(x @ self.w.t() + b)
         return _moved(x, bend, u, present), ((1 + c) - c * bend * bend).log().sum(1)
 
-    def inverse(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def inverse(self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None) -> Mapped:
         u, b, c = self.plane(context, present)
         target, steepest = x @ self.w.t() + b, 1 + c
         a = target - c * (target / steepest).clamp(-1.0, 1.0)

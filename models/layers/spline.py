@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from flowgauge.models.layers.weights import linear_transposed
+from flowgauge.models.layers.weights import derived, linear_transposed
 
 LEAST_BIN = 2e-3  # added to each bin's size, which is a sigmoid before normalising
 
@@ -15,11 +15,6 @@ class Spline(nn.Module):
     normalised and the slopes made positive only after each cell's bin has been picked.
     """
 
-    to_knots: Tensor
-    to_unit: Tensor
-    inner_knots: Tensor
-    both_edges: Tensor
-
     def __init__(self, bins: int = 8, bound: float = 4.0) -> None:
         super().__init__()
         self.bins = bins
@@ -27,14 +22,10 @@ class Spline(nn.Module):
         self.size = 3 * bins - 1
         self.least_bin = LEAST_BIN
         # Sums and counts are matrix products, which every engine runs fast.
-        constants = {
-            "to_knots": torch.ones(bins + 1, bins).tril(-1) - 0.5,
-            "to_unit": torch.full((1, bins), 0.5 / bound),
-            "inner_knots": nn.functional.pad(torch.ones(2, bins - 1), [1, 1]),
-            "both_edges": torch.tensor([[0.0], [1.0]]),
-        }
-        for name, tensor in constants.items():
-            self.register_buffer(name, tensor, persistent=False)
+        self.to_knots = derived(torch.ones(bins + 1, bins).tril(-1) - 0.5)
+        self.to_unit = derived(torch.full((1, bins), 0.5 / bound))
+        self.inner_knots = derived(nn.functional.pad(torch.ones(2, bins - 1), [1, 1]))
+        self.both_edges = derived(torch.tensor([[0.0], [1.0]]))
 
     def knots(self, hidden: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         """Rising positions around 0, [bins + 1, cells], and the length in which they are measured."""

@@ -28,6 +28,11 @@ def zeros(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.zeros(shape))
 
 
+def derived(values: Tensor) -> Tensor:
+    """A buffer that a module works out when it is built, and which therefore is not saved."""
+    return nn.Buffer(values, persistent=False)
+
+
 class Dense(nn.Module):
     """`nn.Linear`, with its weights drawn as `seeded` says."""
 

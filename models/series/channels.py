@@ -7,6 +7,7 @@ from typing import Any, Final, NamedTuple
 import torch
 from torch import Tensor
 
+from flowgauge.models.layers.weights import derived
 from flowgauge.models.series.fitted import Fitted
 from flowgauge.models.table.column import Column
 
@@ -59,7 +60,6 @@ class Channels(Fitted):
     frequencies: Tensor  # [waves, 1]
     phases: Tensor
     amplitudes: Tensor  # [channels, waves]
-    earlier: Tensor
 
     def __init__(self, state: Mapping[str, Any], slots: int, width: int) -> None:
         super().__init__(state)
@@ -67,7 +67,7 @@ class Channels(Fitted):
         self.has_categories = bool((self.matches >= 0).any())
         self.has_series = len(self.centres) > 1 or bool(self.reaches.any())
         self.has_seasons = bool(self.amplitudes.any())
-        self.register_buffer("earlier", (torch.arange(slots)[:, None] > 0).double(), persistent=False)
+        self.earlier = derived((torch.arange(slots)[:, None] > 0).double())
 
     def waves(self, times: Tensor) -> Tensor:
         """From [rows, 1, slots] to [rows, waves, slots]."""

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from flowgauge.models.layers.base import masked
+from flowgauge.models.layers.weights import derived
 from flowgauge.models.series.channels import Signals
 from flowgauge.models.series.forecaster import Forecast
 from flowgauge.models.table.column import Column
@@ -20,17 +21,14 @@ class Innovations(nn.Module):
     the past decides. Categories, gaps, point masses and the user's own context columns stay as they are.
     """
 
-    channel_of: Tensor
-    moves: Tensor
-
     def __init__(self, columns: list[Column], sources: Tensor, step: float) -> None:
         super().__init__()
         self.width, self.step, self.recent = len(columns), step, RECENT
         self.codec = TableCodec(columns, list(range(len(columns))))
         numbers = self.codec.number_indices
-        self.register_buffer("channel_of", torch.searchsorted(sources.cpu(), numbers), persistent=False)
+        self.channel_of = derived(torch.searchsorted(sources.cpu(), numbers))
         moves = [float(columns[index].continuous and not columns[index].context) for index in numbers]
-        self.register_buffer("moves", torch.tensor(moves), persistent=False)
+        self.moves = derived(torch.tensor(moves))
 
     def forecast_of(self, signals: Signals, forecast: Forecast) -> tuple[Tensor, Tensor]:
         """The mean and deviation of each number, in the user's units."""
@@ -68,14 +66,12 @@ class Innovations(nn.Module):
 class SeriesDensity(nn.Module):
     """`inner` describes the table of innovations, and `columns` the user's own."""
 
-    given: Tensor
-
     def __init__(self, columns: list[Column], innovations: Innovations, inner: TableDensity) -> None:
         super().__init__()
         self.innovations, self.table = innovations, inner
         self.width, self.noise_width = len(columns), inner.noise_width
         given = [index for index, column in enumerate(columns) if column.context]
-        self.register_buffer("given", torch.tensor(given, dtype=torch.int64), persistent=False)
+        self.given = derived(torch.tensor(given, dtype=torch.int64))
         self.has_given = bool(given)
 
     def forward(self, windows: Tensor, signals: Signals, forecast: Forecast) -> tuple[Tensor, Tensor]:

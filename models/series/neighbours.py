@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from flowgauge.models.layers.weights import derived
 from flowgauge.models.series.fitted import Fitted
 from flowgauge.models.series.statistics import Summary
 
@@ -25,15 +26,13 @@ class Neighbours(Fitted):
     weights: Tensor  # [lengths, 1, chosen, channels]
     references: Tensor  # [lengths, stored windows, chosen, channels], centred and weighted
     whitening: Tensor  # [lengths, channels, channels], of the levels
-    starts: Tensor
-    places: Tensor
 
     def __init__(self, state: Mapping[str, Any]) -> None:
         super().__init__(state)
         lengths, stored = self.references.shape[:2]
-        self.register_buffer("starts", torch.arange(lengths)[:, None] * stored, persistent=False)
+        self.starts = derived(torch.arange(lengths)[:, None] * stored)
         places = torch.arange(self.medians.numel()).view_as(self.medians)
-        self.register_buffer("places", choose(places, self.compared), persistent=False)
+        self.places = derived(choose(places, self.compared))
 
     def forward(self, summary: Summary) -> Comparison:
         centred = (summary.features - self.medians) * summary.valid

@@ -6,6 +6,7 @@ from typing import Any, Final, NamedTuple
 import torch
 from torch import Tensor
 
+from flowgauge.models.layers.weights import derived
 from flowgauge.models.series.channels import Signals
 from flowgauge.models.series.fitted import Fitted, pooling, window_sizes
 from flowgauge.models.series.forecaster import Forecast
@@ -33,14 +34,12 @@ class Statistics(Fitted):
     needed: Tensor  # [channels, lengths]: the values that a window must have
     floors: Tensor  # [2, channels, lengths]: added to steps and deviations before their logarithm
     whitening: Tensor  # [channels, channels]
-    pool: Tensor
-    error_pool: Tensor
 
     def __init__(self, state: Mapping[str, Any], history_rows: int, lags: int) -> None:
         super().__init__(state)
         self.sizes = window_sizes(history_rows)
-        self.register_buffer("pool", pooling(self.sizes, history_rows), persistent=False)
-        self.register_buffer("error_pool", pooling(self.sizes, history_rows + 1 - lags), persistent=False)
+        self.pool = derived(pooling(self.sizes, history_rows))
+        self.error_pool = derived(pooling(self.sizes, history_rows + 1 - lags))
 
     def forward(self, signals: Signals, forecast: Forecast) -> Summary:
         present, values = signals.present[:, :, :-1], signals.values[:, :, :-1]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from flowgauge.models.encoded import AroundEncoder
 from flowgauge.models.families.base import Architecture
-from flowgauge.models.layers.weights import seeded, under
+from flowgauge.models.layers.weights import derived, seeded, under
 from flowgauge.models.manifest import DensityEntry, Manifest
 from flowgauge.models.migrations import upgrade_manifest, upgrade_weights
 from flowgauge.models.table import module as table
@@ -42,7 +42,7 @@ class _Encoding(AroundEncoder):
     def __init__(self, tokenizer: Tokenizer, encoder: nn.Module) -> None:
         super().__init__()
         self.encoder = encoder
-        self.example = nn.Buffer(torch.from_numpy(tokenizer.example(3)), persistent=False)
+        self.example = derived(torch.from_numpy(tokenizer.example(3)))
 
     def traced(self) -> tuple[str, Tensor]:
         return "encoder", self.example.cpu()

@@ -5,7 +5,7 @@ from typing import Final
 import torch
 from torch import Tensor, nn
 
-from flowgauge.models.layers.base import Layer
+from flowgauge.models.layers.base import Layer, Mapped
 from flowgauge.models.layers.spatial.pixelwise import Shape
 from flowgauge.models.layers.weights import uniform, zeros
 
@@ -15,9 +15,8 @@ class Convolution(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, kernel: int, zero: bool = False) -> None:
         super().__init__()
-        self.weight = uniform(
-            outputs, inputs, kernel, kernel, bound=0.0 if zero else (3 / inputs) ** 0.5 / kernel
-        )
+        bound = 0.0 if zero else (3 / inputs) ** 0.5 / kernel
+        self.weight = uniform(outputs, inputs, kernel, kernel, bound=bound)
         self.bias = zeros(outputs)
         self.padding = kernel // 2
 
@@ -44,23 +43,12 @@ class ConvolutionalCoupling(Layer):
         )
         self.network = nn.Sequential(*body, Convolution(hidden or kept, 2 * changed, 3, zero=True))
 
-    def couple(self, x: Tensor, invert: bool) -> tuple[Tensor, Tensor]:
+    def map_rows(self, x: Tensor, context: Tensor | None, present: Tensor | None, invert: bool) -> Mapped:
         kept, changed = x.reshape(self.shape).split(self.halves, 3)
         # Only the strides are permuted, which picks the faster channels-last kernels.
         output = self.network(kept.contiguous().permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         shift, log_scale = output.split([self.halves[1], self.halves[1]], 3)
-        log_scale = torch.tanh(log_scale / self.max_log_scale) * (
-            -self.max_log_scale if invert else self.max_log_scale
-        )
+        bound = -self.max_log_scale if invert else self.max_log_scale
+        log_scale = torch.tanh(log_scale / self.max_log_scale) * bound
         changed = changed * log_scale.exp() - shift if invert else (changed + shift) * log_scale.exp()
         return torch.cat([kept, changed], 3).flatten(1), log_scale.sum([1, 2, 3])
-
-    def forward(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        return self.couple(x, False)
-
-    def inverse(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        return self.couple(x, True)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from flowgauge.models.layers.base import Layer
+from flowgauge.models.layers.base import Layer, Mapped
 from flowgauge.models.layers.spatial.pixelwise import Shape
 
 
@@ -16,15 +16,9 @@ class Squeeze(Layer):
         self.fine = [-1, height // 2, 2, width // 2, 2 * channels]
         self.coarse = [-1, height // 2, width // 2, 2, 2 * channels]
 
-    def forward(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        return x.reshape(self.fine).transpose(2, 3).flatten(1), torch.zeros_like(x[:, 0])
-
-    def inverse(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        return x.reshape(self.coarse).transpose(2, 3).flatten(1), torch.zeros_like(x[:, 0])
+    def map_rows(self, x: Tensor, context: Tensor | None, present: Tensor | None, invert: bool) -> Mapped:
+        blocks = x.reshape(self.coarse if invert else self.fine)
+        return blocks.transpose(2, 3).flatten(1), torch.zeros_like(x[:, 0])
 
 
 class Split(Layer):
@@ -40,21 +34,16 @@ class Split(Layer):
         kept, aside = x.reshape(self.halves).unbind(2)
         return kept.flatten(1), aside.flatten(1)
 
-    def forward(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None) -> Mapped:
         kept, aside = self.split(x)
         kept, log_det = self.rest(kept)
         return torch.cat([kept, aside], 1), log_det
 
-    def inverse(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def inverse(self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None) -> Mapped:
         size = self.one_half[1] * self.one_half[2]
         kept, log_det = self.rest.inverse(x[:, :size])
-        return torch.cat([kept.reshape(self.one_half), x[:, size:].reshape(self.one_half)], 2).flatten(
-            1
-        ), log_det
+        halves = [kept.reshape(self.one_half), x[:, size:].reshape(self.one_half)]
+        return torch.cat(halves, 2).flatten(1), log_det
 
     def initialise(self, x: Tensor, present: Tensor | None = None) -> None:
         self.rest.initialise(self.split(x)[0])

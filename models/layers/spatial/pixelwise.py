@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from flowgauge.models.layers.actnorm import ActNorm
-from flowgauge.models.layers.base import Layer
+from flowgauge.models.layers.base import Layer, Mapped
 from flowgauge.models.layers.linear import LULinear
 from flowgauge.models.layers.weights import uniform
 
@@ -23,16 +23,9 @@ class Pixelwise(Layer):
         self.layer = layer
         self.pixels, self.channels = shape[0] * shape[1], shape[2]
 
-    def forward(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        y, log_det = self.layer(x.reshape(-1, self.channels))
-        return y.reshape(-1, self.pixels * self.channels), log_det * self.pixels
-
-    def inverse(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        y, log_det = self.layer.inverse(x.reshape(-1, self.channels))
+    def map_rows(self, x: Tensor, context: Tensor | None, present: Tensor | None, invert: bool) -> Mapped:
+        pixels = x.reshape(-1, self.channels)
+        y, log_det = self.layer.inverse(pixels) if invert else self.layer(pixels)
         return y.reshape(-1, self.pixels * self.channels), log_det * self.pixels
 
     def initialise(self, x: Tensor, present: Tensor | None = None) -> None:
@@ -60,19 +53,14 @@ class _Rotated(Layer):
     def __init__(self, layer: Layer, columns: int) -> None:
         super().__init__()
         self.layer = layer
-        self.rotation = nn.Buffer(
-            torch.linalg.qr(uniform(columns, columns, bound=1.0).detach())[0].contiguous()
-        )
+        rotation, _ = torch.linalg.qr(uniform(columns, columns, bound=1.0).detach())
+        self.rotation = nn.Buffer(rotation.contiguous())
 
-    def forward(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None) -> Mapped:
         y, log_det = self.layer(x)
         return y @ self.rotation, log_det
 
-    def inverse(
-        self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def inverse(self, x: Tensor, context: Tensor | None = None, present: Tensor | None = None) -> Mapped:
         return self.layer.inverse(x @ self.rotation.t())
 
     def initialise(self, x: Tensor, present: Tensor | None = None) -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from flowgauge.models.layers.base import masked
+from flowgauge.models.layers.weights import derived
 from flowgauge.models.table.column import Column
 
 
@@ -34,28 +35,6 @@ class TableCodec(nn.Module):
     picks_numbers: Final[bool]
     common_limit: Final[float] = 1e3
 
-    indices: Tensor
-    number_indices: Tensor
-    number_slots: Tensor
-    centre: Tensor
-    scale: Tensor
-    limit: Tensor
-    warped: Tensor
-    mean: Tensor
-    deviation: Tensor
-    resolution: Tensor
-    grid: Tensor
-    lowest: Tensor
-    highest: Tensor
-    continuous: Tensor
-    owners: Tensor
-    membership: Tensor
-    low: Tensor
-    high: Tensor
-    is_gap: Tensor
-    outcome_values: Tensor
-    outcome_numbers: Tensor
-
     def __init__(self, all_columns: list[Column], indices: list[int]) -> None:
         super().__init__()
         columns = [all_columns[index] for index in indices]
@@ -66,29 +45,24 @@ class TableCodec(nn.Module):
         self.has_states = any(self.outcome_counts)
         self.has_mask = any(self.outcome_counts[slot] for slot in slots)
         self.has_warp = any(column.warped for column in numbers)
-        self.snaps = any(
-            (column.decimals, column.lowest, column.highest) != (None,) * 3 for column in numbers
-        )
+        self.snaps = any((c.decimals, c.lowest, c.highest) != (None,) * 3 for c in numbers)
         self.picks_columns = len(indices) != len(all_columns)
         self.picks_numbers = len(slots) != len(columns)
 
-        def keep(name: str, values: object, dtype: torch.dtype = torch.float32) -> None:
-            self.register_buffer(name, torch.tensor(np.array(values), dtype=dtype), persistent=False)
-
-        keep("indices", indices, torch.int64)
-        keep("number_indices", slots, torch.int64)
-        keep(
-            "number_slots", np.searchsorted(slots, range(len(columns))).clip(max=len(slots) - 1), torch.int64
-        )
-        keep("continuous", [column.continuous for column in columns])
-        for name in ("centre", "scale"):
-            keep(name, [getattr(column, name) for column in numbers], torch.float64)
-        for name in ("limit", "warped", "mean", "deviation"):
-            keep(name, [getattr(column, name) for column in numbers])
-        keep("resolution", [column.resolution / column.scale for column in numbers])
-        keep("grid", [0.0 if c.decimals is None else 10.0**c.decimals for c in numbers], torch.float64)
-        keep("lowest", [-np.inf if c.lowest is None else c.lowest for c in numbers], torch.float64)
-        keep("highest", [np.inf if c.highest is None else c.highest for c in numbers], torch.float64)
+        self.indices, self.number_indices = _keep(indices, torch.int64), _keep(slots, torch.int64)
+        places = np.searchsorted(slots, range(len(columns))).clip(max=len(slots) - 1)
+        self.number_slots = _keep(places, torch.int64)
+        self.continuous = _keep([column.continuous for column in columns])
+        self.centre = _keep([column.centre for column in numbers], torch.float64)
+        self.scale = _keep([column.scale for column in numbers], torch.float64)
+        self.limit = _keep([column.limit for column in numbers])
+        self.warped = _keep([column.warped for column in numbers])
+        self.mean = _keep([column.mean for column in numbers])
+        self.deviation = _keep([column.deviation for column in numbers])
+        self.resolution = _keep([column.resolution / column.scale for column in numbers])
+        self.grid = _keep([0.0 if c.decimals is None else 10.0**c.decimals for c in numbers], torch.float64)
+        self.lowest = _keep([-np.inf if c.lowest is None else c.lowest for c in numbers], torch.float64)
+        self.highest = _keep([np.inf if c.highest is None else c.highest for c in numbers], torch.float64)
 
         def by_outcome(levels: list[np.ndarray]) -> np.ndarray:
             gaps = [[np.nan] * column.missing for column in columns]
@@ -96,13 +70,13 @@ class TableCodec(nn.Module):
 
         owners = np.repeat(range(len(columns)), self.outcome_counts)
         values = by_outcome([np.array(column.levels) for column in columns])
-        keep("owners", owners, torch.int64)
-        keep("membership", owners[:, None] == np.arange(len(columns)))
-        keep("low", by_outcome([column.level_ranges()[0] for column in columns]), torch.float64)
-        keep("high", by_outcome([column.level_ranges()[1] for column in columns]), torch.float64)
-        keep("is_gap", np.isnan(values), torch.bool)
-        keep("outcome_values", [0.0, *values], torch.float64)
-        keep("outcome_numbers", range(1, len(values) + 1))
+        self.owners = _keep(owners, torch.int64)
+        self.membership = _keep(owners[:, None] == np.arange(len(columns)))
+        self.low = _keep(by_outcome([column.level_ranges()[0] for column in columns]), torch.float64)
+        self.high = _keep(by_outcome([column.level_ranges()[1] for column in columns]), torch.float64)
+        self.is_gap = _keep(np.isnan(values), torch.bool)
+        self.outcome_values = _keep([0.0, *values], torch.float64)
+        self.outcome_numbers = _keep(range(1, len(values) + 1))
 
     def own_columns(self, rows: Tensor) -> Tensor:
         return rows.index_select(1, self.indices) if self.picks_columns else rows
@@ -181,3 +155,7 @@ class TableCodec(nn.Module):
         if present is not None:
             values = torch.where(present > 0, values, self.own_numbers(cells))
         return torch.where(self.continuous > 0, values.index_select(1, self.number_slots), cells)
+
+
+def _keep(values: object, dtype: torch.dtype = torch.float32) -> Tensor:
+    return derived(torch.tensor(np.array(values), dtype=dtype))

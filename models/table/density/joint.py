@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from flowgauge.models.families import family
 from flowgauge.models.families.base import Architecture
 from flowgauge.models.layers.base import masked
-from flowgauge.models.layers.weights import Dense, with_context
+from flowgauge.models.layers.weights import Dense, derived, with_context
 from flowgauge.models.table.column import Column
 from flowgauge.models.table.density.codec import Cells, TableCodec
 from flowgauge.models.table.density.states import StateModel
@@ -26,7 +26,6 @@ class TableDensity(nn.Module):
 
     unseen_log_prob: Final[float] = -20.0  # little enough that the total mass is 1 within rounding
     least_log_prob: Final[float] = -1e6
-    order: Tensor
 
     def __init__(self, columns: list[Column], architecture: Architecture) -> None:
         super().__init__()
@@ -34,11 +33,9 @@ class TableDensity(nn.Module):
         given = [index for index, column in enumerate(columns) if column.context]
         self.codec = TableCodec(columns, modelled)
         self.context_codec = TableCodec(columns, given) if given else None
-        context = (
-            self.context_codec.number_count + sum(self.context_codec.outcome_counts)
-            if self.context_codec
-            else 0
-        )
+        context = 0
+        if self.context_codec:
+            context = self.context_codec.number_count + sum(self.context_codec.outcome_counts)
 
         pairs = zip(self.codec.outcome_counts, modelled, strict=True)
         discrete = [(count, columns[index].continuous) for count, index in pairs if count]
@@ -49,13 +46,12 @@ class TableDensity(nn.Module):
         self.projection = Dense(condition, MAX_CONDITION) if condition > MAX_CONDITION else None
         if not any(columns[index].continuous for index in modelled):
             architecture = Architecture("realnvp", layers=0, hidden=1)
-        self.flow = family(architecture.name).build(
-            architecture, self.codec.number_count, min(condition, MAX_CONDITION)
-        )
+        build = family(architecture.name).build
+        self.flow = build(architecture, self.codec.number_count, min(condition, MAX_CONDITION))
         self.number_noise = self.codec.number_count
         self.noise_width = self.number_noise + len(counts)
         self.modelled_count = len(modelled)
-        self.register_buffer("order", torch.tensor(modelled + given).argsort(), persistent=False)
+        self.order = derived(torch.tensor(modelled + given).argsort())
 
     def split(self, rows: Tensor) -> tuple[Cells, Tensor | None, Tensor, Tensor]:
         """The modelled cells, the context's features, and the counts of unseen and far cells in both."""
@@ -63,12 +59,8 @@ class TableDensity(nn.Module):
         if self.context_codec is None:
             return cells, None, cells.unseen, cells.far
         given = self.context_codec(rows)
-        return (
-            cells,
-            with_context(given.numbers, given.states),
-            cells.unseen + given.unseen,
-            cells.far + given.far,
-        )
+        context = with_context(given.numbers, given.states)
+        return cells, context, cells.unseen + given.unseen, cells.far + given.far
 
     def condition(self, states: Tensor | None, context: Tensor | None) -> Tensor | None:
         """What the flow is told about a row."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from flowgauge.models.layers.made import MADE, share_out, step_of_each
-from flowgauge.models.layers.weights import linear_transposed, zeros
+from flowgauge.models.layers.weights import derived, linear_transposed, zeros
 
 MAX_STEPS = 128  # more columns than this go in blocks
 
@@ -19,13 +19,6 @@ class StateModel(nn.Module):
     "some other number".
     """
 
-    mask: Tensor
-    membership: Tensor
-    continuous: Tensor
-    owners: Tensor
-    positions: Tensor
-    last_position: Tensor
-
     def __init__(self, counts: list[int], continuous: list[bool], hidden: int, context: int) -> None:
         super().__init__()
         self.column_edges = [0, *accumulate(share_out(len(counts), min(len(counts), MAX_STEPS)))]
@@ -35,17 +28,12 @@ class StateModel(nn.Module):
         self.network = MADE(sizes, hidden, context)
         self.weight = zeros(starts[-1], self.network.hidden)
         self.bias = zeros(starts[-1])
-        owners = step_of_each(counts)
-        buffers = {
-            "mask": self.network.output_mask(sizes),
-            "membership": (owners[:, None] == torch.arange(len(counts))).float(),
-            "continuous": torch.tensor(continuous).float(),
-            "owners": owners,
-            "positions": (torch.arange(len(owners)) - torch.tensor(starts)[owners]).float(),
-            "last_position": (torch.tensor(counts) + torch.tensor(continuous) - 1).float(),
-        }
-        for name, tensor in buffers.items():
-            self.register_buffer(name, tensor, persistent=False)
+        self.mask = derived(self.network.output_mask(sizes))
+        self.owners = derived(owners := step_of_each(counts))
+        self.membership = derived((owners[:, None] == torch.arange(len(counts))).float())
+        self.continuous = derived(torch.tensor(continuous).float())
+        self.positions = derived((torch.arange(len(owners)) - torch.tensor(starts)[owners]).float())
+        self.last_position = derived((torch.tensor(counts) + torch.tensor(continuous) - 1).float())
 
     def initialise(self, states: Tensor) -> None:
         """Start from independent columns with their observed shares."""
