@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -29,8 +30,10 @@ from flowgauge.training.options import Options
 from flowgauge.training.table.identifiers import FREE_TEXT
 
 PathLike = str | os.PathLike[str]
+_OPTION_NAMES = {"transform_type": "transform", "random_state": "seed", "verbose": "progress"}
 
 
+@dataclass(eq=False, repr=False)
 class FlowDetector(OutlierMixin, BaseEstimator):
     """Learn what normal rows look like, and flag others at a chosen false-alarm rate.
 
@@ -75,60 +78,32 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         'area'
     """
 
-    def __init__(
-        self,
-        arch: str = "auto",
-        false_alarm_rate: float | str = "auto",
-        random_state: int | np.random.RandomState | None = None,
-        *,
-        kind: str | None = None,
-        layers: int | None = None,
-        hidden: int | None = None,
-        transform_type: str | None = None,
-        epochs: int | None = None,
-        ignore: Sequence[str] = (),
-        context: Sequence[str] = (),
-        types: Mapping[str, str] | None = None,
-        group: str | None = None,
-        segment: str | None = None,
-        label: str | None = None,
-        classes: str | None = None,
-        contamination: float = 0.0,
-        time: str | None = None,
-        series: str | None = None,
-        window: int | None = None,
-        backbone: str | None = None,
-        image_size: int | None = None,
-        candidate: bool = False,
-        config: PathLike | None = None,
-        device: str = "auto",
-        verbose: bool = False,
-    ) -> None:
-        self.arch = arch
-        self.false_alarm_rate = false_alarm_rate
-        self.random_state = random_state
-        self.kind = kind
-        self.layers = layers
-        self.hidden = hidden
-        self.transform_type = transform_type
-        self.epochs = epochs
-        self.ignore = ignore
-        self.context = context
-        self.types = types
-        self.group = group
-        self.segment = segment
-        self.label = label
-        self.classes = classes
-        self.contamination = contamination
-        self.time = time
-        self.series = series
-        self.window = window
-        self.backbone = backbone
-        self.image_size = image_size
-        self.candidate = candidate
-        self.config = config
-        self.device = device
-        self.verbose = verbose
+    arch: str = "auto"
+    false_alarm_rate: float | str = "auto"
+    random_state: int | np.random.RandomState | None = None
+    _: KW_ONLY
+    kind: str | None = None
+    layers: int | None = None
+    hidden: int | None = None
+    transform_type: str | None = None
+    epochs: int | None = None
+    ignore: Sequence[str] = ()
+    context: Sequence[str] = ()
+    types: Mapping[str, str] | None = None
+    group: str | None = None
+    segment: str | None = None
+    label: str | None = None
+    classes: str | None = None
+    contamination: float = 0.0
+    time: str | None = None
+    series: str | None = None
+    window: int | None = None
+    backbone: str | None = None
+    image_size: int | None = None
+    candidate: bool = False
+    config: PathLike | None = None
+    device: str = "auto"
+    verbose: bool = False
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train and calibrate a model, and return the detector.
@@ -153,31 +128,15 @@ class FlowDetector(OutlierMixin, BaseEstimator):
             raise InputError(f'false_alarm_rate must be "auto" or a number between 0 and 1, not {rate!r}')
         if seed is None:
             seed = 0 if distributed.world_size() > 1 else int(np.random.default_rng().integers(2**31))
-        given: dict[str, Any] = dict(  # noqa: C408
-            kind=self.kind,
-            arch=self.arch,
-            layers=self.layers,
-            hidden=self.hidden,
-            transform=self.transform_type,
-            epochs=self.epochs,
-            false_alarm_rate=None if isinstance(rate, str) else float(rate),
-            ignore=[self.ignore] if isinstance(self.ignore, str) else self.ignore,
-            context=[self.context] if isinstance(self.context, str) else self.context,
-            types=self.types or {},
-            group=self.group,
-            segment=self.segment,
-            label=self.label,
-            classes=self.classes,
-            contamination=self.contamination,
-            time=self.time,
-            series=self.series,
-            window=self.window,
-            backbone=self.backbone,
-            image_size=self.image_size,
-            seed=int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)),
-            device=self.device,
-            progress=self.verbose,
-        )
+        given = {_OPTION_NAMES.get(own.name, own.name): getattr(self, own.name) for own in fields(self)}
+        del given["config"]
+        given |= {
+            "false_alarm_rate": None if isinstance(rate, str) else float(rate),
+            "ignore": [self.ignore] if isinstance(self.ignore, str) else self.ignore,
+            "context": [self.context] if isinstance(self.context, str) else self.context,
+            "types": self.types or {},
+            "seed": int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)),
+        }
         for name in given.keys() & config.keys() - {"seed"}:
             if not given[name] or given[name] == getattr(Options(), name):
                 given[name] = config[name]
@@ -321,12 +280,10 @@ class FlowDetector(OutlierMixin, BaseEstimator):
             layers: Return a list of the points after undoing each layer, which ends with the rows.
         """
         *path, rows = self._model.decode(self._rows(latent, latent=True))
-        result = self._model.schema.to_python(rows)
-        return (
-            [*(self._model.schema.to_python(point, latent=True) for point in path), result]
-            if layers
-            else result
-        )
+        to_python = self._model.schema.to_python
+        if layers:
+            return [*(to_python(point, latent=True) for point in path), to_python(rows)]
+        return to_python(rows)
 
     def save(self, path: PathLike, candidate: bool = False) -> Path:
         """Add this model to the folder as its newest version, and return the folder.

@@ -1,5 +1,6 @@
 """Commands that fit models."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated
 
@@ -35,8 +36,16 @@ Config = Annotated[
 ]
 
 
+def _options(call: Context, progress: bool) -> Options:
+    """From a command's flags, which have the names of the fields."""
+    names = {field.name for field in fields(Options)}
+    given = {name: value for name, value in call.params.items() if name in names and value is not None}
+    return Options(**given | {"types": pairs(given.get("types"), "--type COL=TYPE"), "progress": progress})
+
+
 @app.command()
 def train(
+    call: Context,
     data: Data,
     out: Annotated[Path, Option(metavar="MODEL", help="The model folder that gets a new version.")],
     kind: Annotated[str | None, Option(help=f"{', '.join(KINDS)}. [default: inferred]")] = None,
@@ -67,32 +76,7 @@ def train(
     device: Device = "auto",
 ) -> None:
     """Train and calibrate a model on normal data."""
-    options = Options(
-        kind=kind,
-        arch=arch,
-        layers=layers,
-        hidden=hidden,
-        transform=transform,
-        epochs=epochs,
-        false_alarm_rate=false_alarm_rate,
-        ignore=ignore or (),
-        context=context or (),
-        types=pairs(types, "--type COL=TYPE"),
-        group=group,
-        segment=segment,
-        label=label,
-        classes=classes,
-        contamination=contamination,
-        time=time,
-        series=series,
-        window=window,
-        backbone=backbone,
-        image_size=image_size,
-        candidate=candidate,
-        seed=seed,
-        device=device,
-        progress=True,
-    )
+    options = _options(call, progress=True)
     from flowgauge import display
     from flowgauge.training.job import run_job
 
@@ -102,6 +86,7 @@ def train(
 
 @app.command()
 def audit(
+    call: Context,
     data: Data,
     out: Out = STANDARD_OUTPUT,
     top: Annotated[int, Option(min=0, help="How many of the most unusual rows get reasons.")] = 100,
@@ -115,14 +100,7 @@ def audit(
     device: Device = "auto",
 ) -> None:
     """Rank a file's own rows from the most unusual, each scored by models that never saw it."""
-    options = Options(
-        ignore=ignore or (),
-        types=pairs(types, "--type COL=TYPE"),
-        group=group,
-        backbone=backbone,
-        seed=seed,
-        device=device,
-    )
+    options = _options(call, progress=False)
     spare("--out", out, data)
     from flowgauge.training.files import write_csv
     from flowgauge.training.offline.audit import audit

@@ -3,7 +3,8 @@
 `current` names the version in use, and `candidate` the one that is on trial beside it.
 """
 
-from flowgauge.models.store.changes import add_version, objection, promote, prune, rollback, rollback_target
+# ruff: noqa: F401 - the rest of flowgauge uses these as `store.NAME`
+from flowgauge.models.store.changes import add_version, objection, promote, prune, rollback
 from flowgauge.models.store.reading import (
     CANDIDATE,
     CURRENT,
@@ -28,34 +29,3 @@ from flowgauge.models.store.reading import (
     version_path,
     versions,
 )
-
-__all__ = [
-    "CANDIDATE",
-    "CURRENT",
-    "ENCODER_GRAPH_DATA",
-    "ENCODER_WEIGHTS",
-    "MANIFEST",
-    "REPORT",
-    "SCRIPT",
-    "WEIGHTS",
-    "Identity",
-    "add_version",
-    "candidate_version",
-    "choose",
-    "current_if_any",
-    "current_version",
-    "identify",
-    "locate",
-    "manifest_checksum",
-    "objection",
-    "plain_weights",
-    "promote",
-    "prune",
-    "read",
-    "read_history",
-    "rollback",
-    "rollback_target",
-    "verify",
-    "version_path",
-    "versions",
-]
