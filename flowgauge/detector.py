@@ -128,8 +128,8 @@ class FlowDetector(OutlierMixin, BaseEstimator):
             raise InputError(f'false_alarm_rate must be "auto" or a number between 0 and 1, not {rate!r}')
         if seed is None:
             seed = 0 if distributed.world_size() > 1 else int(np.random.default_rng().integers(2**31))
-        given = {_OPTION_NAMES.get(own.name, own.name): getattr(self, own.name) for own in fields(self)}
-        del given["config"]
+        names = [field.name for field in fields(FlowDetector) if field.name != "config"]
+        given = {_OPTION_NAMES.get(name, name): getattr(self, name) for name in names}
         given |= {
             "false_alarm_rate": None if isinstance(rate, str) else float(rate),
             "ignore": [self.ignore] if isinstance(self.ignore, str) else self.ignore,

@@ -40,9 +40,8 @@ def show_model(folder: Path, version: int) -> None:
         f"calibrated on {calibration['rows']} {calibration['method']} rows",
     }
     if recalibration:
-        lines["recalibrated"] = (
-            f"{manifest['created']}, with the weights of version {recalibration['weights_of']}"
-        )
+        source = recalibration["weights_of"]
+        lines["recalibrated"] = f"{manifest['created']}, with the weights of version {source}"
     lines |= _split_facts(manifest["training"])
     if holds_training_rows(manifest):
         lines["privacy"] = f"The model holds training {schema.unit}s, so guard it as you guard the data."
@@ -105,13 +104,10 @@ def _column_table(columns: Sequence[Column], ignored: dict[str, str]) -> Table:
 
 
 def evaluation_text(figures: dict[str, float]) -> str:
-    lines = {
-        "rows": f"{figures['rows']}, of which {figures['anomalies']} are anomalies",
-        **_detection_facts(figures),
-    }
-    lines["normal rows flagged"] += (
-        f" ({figures['promised_false_alarm_rate']:.2%} promised for rows like the training rows)"
-    )
+    lines = {"rows": "{rows}, of which {anomalies} are anomalies".format_map(figures)}
+    lines |= _detection_facts(figures)
+    promised = figures["promised_false_alarm_rate"]
+    lines["normal rows flagged"] += f" ({promised:.2%} promised for rows like the training rows)"
     if "pixel_auroc" in figures:
         lines["pixel AUROC, AUPRC"] = f"{figures['pixel_auroc']:.4f}, {figures['pixel_auprc']:.4f}"
     if "knn_auroc" in figures:
@@ -134,13 +130,8 @@ def drift_text(result: dict[str, Any]) -> str:
         f"{verdict} (p = {result['p_value']:.2g}). {result['ood_rate']:.2%} of its {result['rows']} rows "
         f"are flagged; {result['expected_ood_rate']:.2%} would be usual."
     )
-    before = f"in {result['reference']}"
-    shifts = {
-        shift[
-            "column"
-        ]: f"{shift['values']}: {shift['training_share']:.1%} {before}, {shift['share']:.1%} now"
-        for shift in result["columns"]
-    }
+    change = "{values}: {training_share:.1%} in {reference}, {share:.1%} now"
+    shifts = {own["column"]: change.format(**own, reference=result["reference"]) for own in result["columns"]}
     return f"{summary}\n{_aligned(shifts)}" if shifts else summary
 
 
@@ -164,9 +155,8 @@ def calibration_text(folder: Path, result: dict[str, Any]) -> str:
     elif new["threshold"] > old["threshold"]:
         lines["sensitivity"] = "an anomaly with a score between those two is no longer flagged"
     if thin := result["thin_segments"]:
-        lines["too few rows"] = f"the rate may not hold within {', '.join(thin[:ROWS_SHOWN])}" + ", ..." * (
-            len(thin) > ROWS_SHOWN
-        )
+        more = ", ..." * (len(thin) > ROWS_SHOWN)
+        lines["too few rows"] = f"the rate may not hold within {', '.join(thin[:ROWS_SHOWN])}{more}"
     return _aligned(lines | _candidate_facts(folder, new["version"]))
 
 

@@ -54,9 +54,8 @@ def remember_fingerprints(prints: np.ndarray) -> FittedRows | None:
     chance = 1 - np.count_nonzero(counts == 1) / len(prints)  # Good and Turing
     if chance > 0.5:
         return None
-    return FittedRows(
-        fingerprints=base64.b64encode(distinct.astype("<u4").tobytes()).decode(), chance=float(chance)
-    )
+    packed = base64.b64encode(distinct.astype("<u4").tobytes()).decode()
+    return FittedRows(fingerprints=packed, chance=float(chance))
 
 
 def were_fitted(fitted: FittedRows, prints: np.ndarray) -> np.ndarray:

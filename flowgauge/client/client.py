@@ -155,9 +155,9 @@ class Client:
 
 
 def _joined(parts: list[pd.DataFrame]) -> pd.DataFrame:
-    return (
-        pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=list(OUTPUTS)).astype(OUTPUTS)
-    )
+    if not parts:
+        return pd.DataFrame(columns=list(OUTPUTS)).astype(OUTPUTS)
+    return pd.concat(parts, ignore_index=True)
 
 
 def _checked(response: httpx.Response) -> httpx.Response:

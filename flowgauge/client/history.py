@@ -67,9 +67,8 @@ class History:
                 count = len(last.times) if last.times[-1] <= start else last.times.searchsorted(start)
                 past_rows.append(last.rows.iloc[:count])
                 past_keys.append(pd.DataFrame({"series": name, "time": last.times[:count], "position": -1}))
-        rows, keys = (
-            pd.concat(parts, ignore_index=True) for parts in ([*past_rows, rows], [*past_keys, keys])
-        )
+        rows = pd.concat([*past_rows, rows], ignore_index=True)
+        keys = pd.concat([*past_keys, keys], ignore_index=True)
         return Timeline(rows, keys, description["history_rows"])
 
     def keep(self, timeline: Timeline) -> None:

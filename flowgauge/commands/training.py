@@ -40,7 +40,8 @@ def _options(call: Context, progress: bool) -> Options:
     """From a command's flags, which have the names of the fields."""
     names = {field.name for field in fields(Options)}
     given = {name: value for name, value in call.params.items() if name in names and value is not None}
-    return Options(**given | {"types": pairs(given.get("types"), "--type COL=TYPE"), "progress": progress})
+    given["types"] = pairs(given.get("types"), "--type COL=TYPE")
+    return Options(**given, progress=progress)
 
 
 @app.command()

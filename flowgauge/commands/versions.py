@@ -96,7 +96,6 @@ def prune(folder: Folder, keep: Annotated[int, Option(metavar="N", help="Keep th
 
     if store.locate(folder)[1] is not None:
         raise InputError(f"prune takes a whole model folder, but {folder} names one version")
-    deleted, kept = (
-        ", ".join(map(str, found)) for found in (store.prune(folder, keep), store.versions(folder))
-    )
+    deleted = ", ".join(map(str, store.prune(folder, keep)))
+    kept = ", ".join(map(str, store.versions(folder)))
     print(f"{folder}: deleted {deleted or 'nothing'}; kept {kept}")

@@ -43,9 +43,9 @@ class Images:
         with naming(f"image {index + 1}"):
             if isinstance(item, bytes):
                 return pixels.decode(item, FORMATS)
-            return (
-                pixels.from_pillow(item) if _is_pillow(item) else pixels.from_array(np.asarray(item), white)
-            )
+            if _is_pillow(item):
+                return pixels.from_pillow(item)
+            return pixels.from_array(np.asarray(item), white)
 
     def as_base64(self, index: int, white: float) -> str:
         """As the service takes it: a PNG or JPEG file as it is, and anything else as a PNG."""

@@ -61,9 +61,8 @@ class LULinear(Layer):
         # Whitening smears shapes that lie along the columns. It is the better start where few rows, or many
         # Gaussian columns, leave little else to learn, and for a column that the earlier ones all but fix.
         if rows >= 1000 and (columns <= 24 or not _looks_gaussian(x.double(), moments)):
-            whitening = torch.where(
-                whitening.diag() > FIXED_GAIN, whitening, torch.eye(columns).to(whitening)
-            )
+            is_fixed = whitening.diag() > FIXED_GAIN
+            whitening = torch.where(is_fixed, whitening, torch.eye(columns).to(whitening))
         self.off_diagonal.data.copy_(whitening.triu(1) / self.gain)
         self.log_diagonal.data.copy_(whitening.diag().log())
 

@@ -53,9 +53,8 @@ class MADE(nn.Module):
         """With `flip`, the inputs come last step first. Turning the weights costs an engine nothing."""
         weight = self.first.weight * self.first_mask
         if flip:
-            weight = torch.cat(
-                [weight[:, : self.input_edges[0]], weight[:, self.input_edges[0] :].flip(1)], 1
-            )
+            context_width = self.input_edges[0]
+            weight = torch.cat([weight[:, :context_width], weight[:, context_width:].flip(1)], 1)
         hidden = linear(with_context(x, context), weight, self.first.bias).relu()
         return linear(hidden, self.second.weight * self.second_mask, self.second.bias).relu()
 

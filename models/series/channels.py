@@ -20,9 +20,8 @@ def channels_of(columns: Sequence[Column]) -> list[tuple[int, int]]:
     for index, column in enumerate(columns):
         codes = [-1]
         if column.kind == "category" and column.levels:
-            codes = [
-                int(code) for code in column.usual_values()[: min(CATEGORY_CHANNELS, len(column.levels))]
-            ]
+            count = min(CATEGORY_CHANNELS, len(column.levels))
+            codes = [int(code) for code in column.usual_values()[:count]]
         channels += [(index, code) for code in codes]
     return channels
 

@@ -42,9 +42,8 @@ class Innovations(nn.Module):
         recent = forecast.errors[:, :, 1 : 1 + self.recent]
         expected = (forecast.mean[:, :, :1] + signals.level)[:, :, 0]
         steps = ((windows[:, self.width] - windows[:, 2 * self.width + 2]) / self.step).float()[:, None]
-        sizes = torch.cat(
-            [expected, (recent * recent).sum(2) / self.recent, torch.where(steps == steps, steps, 0.0)], 1
-        )
+        restlessness = (recent * recent).sum(2) / self.recent
+        sizes = torch.cat([expected, restlessness, torch.where(steps == steps, steps, 0.0)], 1)
         known = signals.present[:, :, 1:].mean([1, 2])[:, None]
         return torch.cat([(sizes.abs().clamp(max=1e3) + 1).log() * sizes.sign(), known], 1).double()
 

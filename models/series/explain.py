@@ -84,9 +84,8 @@ def _by_channel(evidence: Evidence, lengths: list[int]) -> np.ndarray:
 
 
 def _is_novel(column: Column, values: np.ndarray) -> np.ndarray:
-    return np.where(
-        np.isnan(values), not column.missing, (column.level_of(values) < 0) & (not column.continuous)
-    )
+    is_new = (column.level_of(values) < 0) & (not column.continuous)
+    return np.where(np.isnan(values), not column.missing, is_new)
 
 
 def _change(

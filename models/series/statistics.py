@@ -19,9 +19,7 @@ FEATURES = LEVEL, ERROR, REPEATS, STEP, DEVIATION, HIGHEST, LOWEST, ERROR_SIZE, 
 
 class Summary(NamedTuple):
     features: Tensor  # [rows, FEATURES, channels, lengths]
-    valid: (
-        Tensor  # [rows, 1, channels, lengths]: 1 where the window has enough values, the row's own included
-    )
+    valid: Tensor  # [rows, 1, channels, lengths]: 1 where the row has a value, and its window enough of them
     surprise: Tensor  # [rows, lengths]: the root mean square of the errors, once they are decorrelated
 
 
@@ -68,13 +66,6 @@ class Statistics(Fitted):
         error_size = ((error_square / forecasts).sqrt() + self.least_error).log()
         white = self.whitening @ forecast.errors
         surprise = ((white * white).mean(1) @ (self.error_pool / self.error_pool.sum(0))).sqrt()
-        features = [
-            level,
-            error / forecasts,
-            (paired - moves) * share,
-            roughness,
-            extremes,
-            error_size,
-            change,
-        ]
+        repeats = (paired - moves) * share
+        features = [level, error / forecasts, repeats, roughness, extremes, error_size, change]
         return Summary(torch.cat(features, 1), valid, surprise)

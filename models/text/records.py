@@ -110,10 +110,9 @@ class RecordSchema(TextSchema):
                 texts += self._texts_of_record(records[-1])
             except InputError as error:
                 raise InputError(f"row {at + 1} (inputs[{at}]): {error}") from None
-        cells = (
-            self.table.reader.from_json(records, rows_before, takes_text) if self.table and records else None
-        )
-        return self._joined(cells, texts)
+        if not (self.table and records):
+            return self._joined(None, texts)
+        return self._joined(self.table.reader.from_json(records, rows_before, takes_text), texts)
 
     def _record(self, row: Any) -> dict[Any, Any]:
         if not isinstance(row, dict | list):

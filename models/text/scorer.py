@@ -38,11 +38,8 @@ class TextScorer(nn.Module):
     ) -> None:
         super().__init__()
         self.references, self.prototypes = nn.Buffer(references), nn.Buffer(prototypes)
-        self.centre, self.topics, self.topic_bias = (
-            nn.Buffer(centre),
-            nn.Buffer(topics),
-            nn.Buffer(topic_bias),
-        )
+        self.centre = nn.Buffer(centre)
+        self.topics, self.topic_bias = nn.Buffer(topics), nn.Buffer(topic_bias)
         self.usual, self.gains = nn.Buffer(usual), nn.Buffer(gains)
         self.neighbours, self.averaged = nn.Buffer(neighbours), int(neighbours)
         self.searched = min(self.candidates, len(references))
@@ -107,11 +104,8 @@ class Mismatch(nn.Module):
         self, columns: Tensor, edges: Tensor, log_shares: Tensor, centre: Tensor, weights: Tensor
     ) -> None:
         super().__init__()
-        self.columns, self.edges, self.log_shares = (
-            nn.Buffer(columns),
-            nn.Buffer(edges),
-            nn.Buffer(log_shares),
-        )
+        self.columns, self.edges = nn.Buffer(columns), nn.Buffer(edges)
+        self.log_shares = nn.Buffer(log_shares)
         self.centre, self.weights = nn.Buffer(centre), nn.Buffer(weights)
 
     def by_column(self, embeddings: Tensor, cells: Tensor) -> Tensor:

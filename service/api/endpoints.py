@@ -46,9 +46,8 @@ class Endpoints:
             submission.runner.model.with_maps()
             if kind != JSON:
                 raise HttpError(406, "maps come as JSON only; ask for it with Accept")
-        fields = joined(
-            await judge(call, submission, request.false_alarm_rate, maps=request.maps), submission
-        )
+        fields = await judge(call, submission, request.false_alarm_rate, maps=request.maps)
+        fields = joined(fields, submission)
         if kind != JSON:
             return _binary_reply(_typed(fields) if kind == ARROW else fields, kind, submission.runner)
         fields["model"] = submission.runner.label

@@ -14,7 +14,7 @@ from flowgauge.service.http.calls import Call
 if TYPE_CHECKING:
     from flowgauge.models.model import Model
 
-_NO_VERDICTS = Verdicts(np.empty(0), np.empty(0), np.empty(0), np.empty(0, bool))
+NO_VERDICTS = Verdicts(np.empty(0), np.empty(0), np.empty(0), np.empty(0, bool))
 
 
 async def judge(
@@ -29,7 +29,7 @@ async def judge(
         sent = sent.copy()  # converting a list empties it
     shadow = runner.shadow if monitor else None
     excerpt = shadow and shadow.choose(sent, history)
-    outputs = await runner.run("log_prob", call, rows, len(rows), monitor) if len(rows) else _NO_VERDICTS
+    outputs = await runner.run("log_prob", call, rows, len(rows), monitor) if len(rows) else NO_VERDICTS
     fields = dict(zip(Verdicts._fields, outputs, strict=False))  # a model of defects adds its findings
     if shadow and excerpt:
         shadow.add(excerpt, fields["is_ood"])

@@ -15,7 +15,7 @@ from flowgauge.models.schema import Schema
 from flowgauge.service.api.bodies import json_bodies
 from flowgauge.service.api.bodies.tensors import InputTensor, datatype, read_tensors, write_tensor
 from flowgauge.service.api.endpoints import Endpoints, frame_of
-from flowgauge.service.api.judging import judge
+from flowgauge.service.api.judging import NO_VERDICTS, judge
 from flowgauge.service.api.protocol import SampleRequest, ScoreRequest, validate
 from flowgauge.service.api.reading import Reader, submit
 from flowgauge.service.http.calls import Call, HttpError, Reply
@@ -25,6 +25,7 @@ from flowgauge.service.runtime.runner import Runner
 
 ROWS = "inputs"  # the tensor that holds whole rows, as opposed to one per column
 SAMPLE_COUNT = "sample_count"  # the tensor whose presence asks for samples
+OUTPUTS = NO_VERDICTS._asdict()
 _MODEL = r"/v2/models/(?P<name>[^/]+)(/versions/(?P<version>[^/]+))?"
 _HEADER_LENGTH = b"inference-header-content-length"
 
@@ -70,9 +71,6 @@ class OpenInference:
 
     async def model_metadata(self, call: Call) -> Reply:
         runner = self._pick(call)
-        verdicts = dict.fromkeys(("log_prob", "score", "p_value"), np.empty(0)) | {
-            "is_ood": np.empty(0, bool)
-        }
         inputs = {ROWS: np.empty(0, object)}
         if runner.schema.columns:
             inputs = _as_tensors(ROWS, runner.schema.example(0), runner)
@@ -81,7 +79,7 @@ class OpenInference:
             "versions": [str(runner.model.version)],
             "platform": "pytorch_torchscript",
         }
-        return Reply(json_bodies.dump({**about, "inputs": _describe(inputs), "outputs": _describe(verdicts)}))
+        return Reply(json_bodies.dump({**about, "inputs": _describe(inputs), "outputs": _describe(OUTPUTS)}))
 
     async def infer(self, call: Call) -> Reply:
         runner = self._pick(call)
@@ -93,12 +91,9 @@ class OpenInference:
             sent = _whole_rows(runner.schema, tensors)
             if sent is None:
                 sent = await asyncio.to_thread(lambda: pd.DataFrame(_columns(tensors)))
-            verdicts = await judge(
-                call, await submit(runner, sent, options.history_rows), options.false_alarm_rate
-            )
-            outputs = {
-                name: np.asarray(v, bool if name == "is_ood" else float) for name, v in verdicts.items()
-            }
+            submission = await submit(runner, sent, options.history_rows)
+            verdicts = await judge(call, submission, options.false_alarm_rate)
+            outputs = {name: np.asarray(verdicts[name], like.dtype) for name, like in OUTPUTS.items()}
         return await _reply(request, outputs, runner)
 
     def _pick(self, call: Call) -> Runner:
@@ -208,9 +203,8 @@ def _describe(tensors: dict[str, np.ndarray]) -> list[dict[str, Any]]:
 
 
 async def _reply(request: InferRequest, outputs: dict[str, np.ndarray], runner: Runner) -> Reply:
-    wanted = {output.name: output.parameters.binary_data for output in request.outputs} or dict.fromkeys(
-        outputs
-    )
+    asked = {output.name: output.parameters.binary_data for output in request.outputs}
+    wanted = asked or dict.fromkeys(outputs)
     if unknown := [name for name in wanted if name not in outputs]:
         raise InputError(f"there is no output {unknown[0][:80]!r}; the outputs are {', '.join(outputs)}")
     by_default = request.parameters.get("binary_data_output") is True

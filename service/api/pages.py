@@ -35,9 +35,8 @@ def api_page_routes() -> dict[str, Route]:
     """Swagger UI from BentoML's package, in a page of our own: BentoML's loads a tracker."""
     here, swagger = Path(__file__).parent, Path(bentoml.__file__).parent / "_internal/server/static_content"
     files = (here / "index.js", swagger / "swagger-ui-bundle.js", swagger / "swagger-ui.css")
-    return {"/": _file_page(here / "index.html")} | {
-        f"/static/{file.name}": _file_page(file) for file in files
-    }
+    static = {f"/static/{file.name}": _file_page(file) for file in files}
+    return {"/": _file_page(here / "index.html"), **static}
 
 
 def explorer_routes() -> dict[str, Route]:

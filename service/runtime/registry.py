@@ -149,9 +149,8 @@ class Registry:
             self._shared.cells(gauge, [{"model": name}])[0] = value
 
     def _reloads(self, name: str) -> "memoryview[float]":
-        return self._shared.cells(
-            "reloads", [{"model": name, "result": result} for result in ("ok", "failed")]
-        )
+        results = [{"model": name, "result": result} for result in ("ok", "failed")]
+        return self._shared.cells("reloads", results)
 
 
 def _collect_later() -> None:

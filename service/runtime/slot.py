@@ -72,10 +72,10 @@ class Slot:
         try:
             return self.remember(self._load_warm(self._current_version(self.folder)))
         except FlowgaugeError:
-            last_good = (
-                store.Identity(*json.loads(self._last_good.read_text())) if self._last_good.exists() else None
-            )
-            if last_good is None or store.identify(self.folder, last_good.version) != last_good:
+            if not self._last_good.exists():
+                raise
+            last_good = store.Identity(*json.loads(self._last_good.read_text()))
+            if store.identify(self.folder, last_good.version) != last_good:
                 raise
             return self._load_warm(last_good.version)
 

@@ -115,11 +115,7 @@ def _score(model: Model, data: Path) -> tuple[Scored, Scored]:
 def _with_mistakes(model: Model, rows: np.ndarray, normal: np.ndarray) -> np.ndarray:
     """Some of the `normal` rows, each with one number moved. None if the model has no column of numbers."""
     columns = enumerate(model.schema.columns)
-    numbers = [
-        at
-        for at, column in columns
-        if column.kind == "number" and len(column.edges) > 1 and not column.context
-    ]
+    numbers = [at for at, own in columns if own.kind == "number" and len(own.edges) > 1 and not own.context]
     if not (numbers and len(normal)):
         return np.asarray(rows[:0])
     random = np.random.default_rng(0)
@@ -154,9 +150,8 @@ def _usable(model: Model, rows: Scored, checksum: str | None) -> tuple[Scored, d
     if timeless and len(rows) and not model.schema.history_rows:
         columns = [model.schema.columns[at] for at in timeless]
         rows = keep(without_copies(columns, rows.cells[:, timeless]), "copies of other rows")
-    drawn = np.random.default_rng(0).permutation(len(rows))[
-        : max(MAX_CALIBRATION_ROWS, model.calibration.size)
-    ]
+    most = max(MAX_CALIBRATION_ROWS, model.calibration.size)
+    drawn = np.random.default_rng(0).permutation(len(rows))[:most]
     return keep(np.sort(drawn), "not needed"), left_out
 
 
@@ -202,11 +197,10 @@ def _with_calibration(
     training = manifest["training"]
     training["forward_test"] = forward_test(earlier, later, calibration.false_alarm_rate)
     training["summary"] |= {"later_rows": observed_rates(earlier, later), "unusual": []}
+    before = manifest.get("recalibration")
     manifest["recalibration"] = {
         "weights_of": model.version,
-        "trained": manifest["recalibration"]["trained"]
-        if "recalibration" in manifest
-        else manifest["created"],
+        "trained": before["trained"] if before else manifest["created"],
         "data_checksum": checksum,
         "left_out": left_out,
         "columns": [_reference(*pair) for pair in zip(model.schema.columns, rows.cells.T, strict=True)],

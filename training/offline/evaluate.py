@@ -55,9 +55,8 @@ def evaluate_file(
             knn_parts.append(knn.score(rows[cells]))
     labels = np.concatenate(label_parts)
     _, scores, _, flagged = map(np.concatenate, zip(*verdict_parts, strict=True))
-    figures = {"rows": len(labels), "anomalies": int(labels.sum())} | detection_figures(
-        labels, scores, flagged, label
-    )
+    figures: dict[str, float] = {"rows": len(labels), "anomalies": int(labels.sum())}
+    figures |= detection_figures(labels, scores, flagged, label)
     figures["promised_false_alarm_rate"] = model.calibration.false_alarm_rate
     if pixels is not None:
         figures |= pixels.figures()

@@ -84,9 +84,8 @@ def _fit_seasons(
 
     def fit(rows: np.ndarray, target: np.ndarray) -> np.ndarray:
         basis = waves[rows]
-        return np.linalg.solve(
-            basis.T @ basis + np.eye(len(phases)) * (1 + 0.01 * len(basis)), basis.T @ target[rows]
-        )
+        ridge = np.eye(len(phases)) * (1 + 0.01 * len(basis))
+        return np.linalg.solve(basis.T @ basis + ridge, basis.T @ target[rows])
 
     amplitudes = np.zeros((values.shape[1], len(phases)))
     for channel, target in enumerate(values.T if found else ()):

@@ -27,10 +27,9 @@ class EventFinder:
             return
         readings = rows[flagged, : schema.reading_width]
         reasons = [own[0] for own in self._model.explain(rows[flagged], 1)]
+        sent = schema.as_sent(frame, flagged.tolist()) if schema.series else []
         found = pd.DataFrame(reasons, columns=["column", "change", "contribution"]).assign(
-            series=""
-            if schema.series is None
-            else [row[schema.series] for row in schema.as_sent(frame, flagged.tolist())],
+            series=[row[schema.series] for row in sent] or "",
             time=readings[:, TIME],
             step=np.take(schema.pace.steps, readings[:, CODE].astype(np.int64)),
             score=verdicts.score[flagged],
@@ -55,9 +54,8 @@ class EventFinder:
 
         causes = rows.groupby(["event", "column"])["contribution"].sum().sort_values(ascending=False)
         causes = causes[causes >= MINOR * causes.groupby("event").transform("max")].reset_index()
-        events["columns"] = (
-            causes.groupby("event").head(COLUMNS_NAMED).groupby("event")["column"].agg("; ".join)
-        )
+        named = causes.groupby("event").head(COLUMNS_NAMED)
+        events["columns"] = named.groupby("event")["column"].agg("; ".join)
         changes = rows.groupby(["event", "change"], as_index=False)["contribution"].sum()
         events["change"] = changes.sort_values("contribution").groupby("event")["change"].last()
         events = events.sort_values("start", kind="stable", ignore_index=True)

@@ -132,9 +132,8 @@ def _learn_pace(readings: Readings, groups: np.ndarray, name: str) -> Pace:
     steps, usual = pd.Series(elapsed[moves]), [0.5, 0.9]
     by_code = steps.groupby(codes[moves]).quantile(usual, "lower").unstack().drop(0, errors="ignore")
     table = by_code.reindex(range(codes.max() + 1)).fillna(steps.quantile(usual, "lower"))
-    return Pace(
-        [float(f"{step:.6g}") if step < 1e3 else step for step in table[0.5]], (PAUSE * table[0.9]).tolist()
-    )
+    rounded = [float(f"{step:.6g}") if step < 1e3 else step for step in table[0.5]]
+    return Pace(rounded, (PAUSE * table[0.9]).tolist())
 
 
 def _progress(readings: Readings, groups: np.ndarray, window: int) -> np.ndarray:

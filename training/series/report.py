@@ -24,9 +24,8 @@ def excerpt(examples: Examples, module: SeriesModule, windows: np.ndarray, seed:
     given = [index for index, column in enumerate(schema.columns) if column.context]
     noise = np.random.default_rng(seed).standard_normal((PATHS, steps, module.density.noise_width))
     context = np.broadcast_to(examples.readings.values[own[-steps:]][:, given], (PATHS, steps, len(given)))
-    evaluate, sample = (
-        torch_engine(module, name, cpu, schema.chunk_rows).run for name in ("evaluate", "sample")
-    )
+    evaluate = torch_engine(module, "evaluate", cpu, schema.chunk_rows).run
+    sample = torch_engine(module, "sample", cpu, schema.chunk_rows).run
     past = examples.readings.take(own[:-steps][-schema.history_rows :])
     paths = np.ma.masked_invalid(schema.draw_paths(sample, np.dstack([noise, context]), past)[0])  # type: ignore[arg-type]
     numbers = [at for at, column in enumerate(schema.columns) if column.continuous and not column.context]

@@ -52,9 +52,8 @@ class ScoreFitter:
         self.examples, self.schema, self.folds = examples, examples.schema, folds
         self.rows = np.sort(np.concatenate([fold.held_out for fold in folds]))
         self.sample = np.sort(sample)
-        self.channels = fit_channels(
-            self.schema, examples.readings.take(self.rows), examples.progress[self.rows]
-        )
+        readings, progress = examples.readings.take(self.rows), examples.progress[self.rows]
+        self.channels = fit_channels(self.schema, readings, progress)
         self.windows = self.schema.windows(examples.readings)
         size = max(1, BATCH_VALUES // self.schema.width)
         batches = (self.sample[start : start + size] for start in range(0, len(sample), size))
@@ -73,11 +72,8 @@ class ScoreFitter:
     def _trust(self) -> Tensor:
         """Where stretches of a series differ in level, later rows will differ too, and that is no anomaly."""
         rows, signals = self.sample[np.isin(self.sample, self.rows)], self.signals_of(self.rows)
-        progress = self.examples.progress[rows]
-        stretches = (
-            self.examples.readings.values[rows, -1] * STRETCHES
-            + (progress / (progress.max() + 1e-9) * STRETCHES) // 1
-        )
+        progress, codes = self.examples.progress[rows], self.examples.readings.values[rows, -1]
+        stretches = codes * STRETCHES + (progress / (progress.max() + 1e-9) * STRETCHES) // 1
         groups = torch.from_numpy(np.unique(stretches, return_inverse=True)[1])
         present = signals.present[:, :, 0]
         values = (signals.adjusted + signals.level)[:, :, 0] * present
@@ -85,19 +81,15 @@ class ScoreFitter:
         counts = empty.index_add(0, groups, present)
         means = empty.index_add(0, groups, values) / counts.clamp(min=1)
         overall = values.sum(0) / present.sum(0).clamp(min=1)
-        within = ((values - means[groups]) ** 2 * present).sum(0) / (
-            present.sum(0) - (counts > 0).sum(0)
-        ).clamp(min=1)
+        freedom = (present.sum(0) - (counts > 0).sum(0)).clamp(min=1)
+        within = ((values - means[groups]) ** 2 * present).sum(0) / freedom
         total = ((values - overall) ** 2 * present).sum(0) / (present.sum(0) - 1).clamp(min=1)
         return ((within + 1e-9) / (total + 1e-9)).pow(3).clamp(LEAST_TRUST, 1)[:, None]
 
     def fit(self) -> tuple[Parts, Scorer, np.ndarray, np.ndarray]:
         """The parts and the scorer. Then rows, with their scores from parts that saw nothing of them."""
-        folds = [
-            fold
-            for fold in self.folds
-            if all(np.isin(self.sample, rows).any() for rows in (fold.fitting, fold.held_out))
-        ]
+        folds = [fold for fold in self.folds if np.isin(self.sample, fold.fitting).any()]
+        folds = [fold for fold in folds if np.isin(self.sample, fold.held_out).any()]
         held_out = [self.sample[np.isin(self.sample, fold.held_out)] for fold in folds]
         found = [self.measure(self._fit_parts(fold.fitting), fold.held_out) for fold in folds]
         comparison, valid = _join(found)
@@ -205,15 +197,13 @@ class ScoreFitter:
         moments = weighted @ design
         spread = (weights * target**2).sum(1, keepdim=True).sqrt()
         penalty = (1e-3 * spread**2 + 1e-12).repeat(1, lags + 2)
-        penalty[:, lags] += (1 / self.trust[:, 0] - 1) * moments[
-            :, lags, lags
-        ]  # no pull towards an unsure level
+        # No pull towards an unsure level.
+        penalty[:, lags] += (1 / self.trust[:, 0] - 1) * moments[:, lags, lags]
         fitted = torch.linalg.solve(moments + penalty.diag_embed(), weighted @ target[:, :, None])
         errors = (target - (design @ fitted)[:, :, 0]) * present
         # The floor keeps a signal with no noise from turning float32's rounding into errors.
-        noise = torch.maximum((weights * errors**2).sum(1, keepdim=True).sqrt(), 0.02 * spread).clamp(
-            min=1e-6
-        )
+        floor = (0.02 * spread).clamp(min=1e-6)
+        noise = torch.maximum((weights * errors**2).sum(1, keepdim=True).sqrt(), floor)
         noise = torch.where(self.is_flag, 1.0, torch.where(spread > 0, noise, 1.0))
         state = {
             "weights": fitted[:, :lags].transpose(1, 2),

@@ -156,11 +156,10 @@ def _read(
         column.kind = "boolean"
     elif kind != "number":
         return time_columns(column, cells, kind, settle, earlier)
+    elif is_text(cells) and numbers is None:
+        column.notation = _number_notation(cells, settle)
     elif is_text(cells):
-        column.notation = (
-            Notation(evidence.decimal_mark) if numbers is not None else _number_notation(cells, settle)
-        )
-        cells = cells if numbers is None else numbers
+        column.notation, cells = Notation(evidence.decimal_mark), numbers
     return [column], fields_of([column])[0].read(cells, settle, earlier)
 
 
@@ -168,13 +167,9 @@ def _kind_of(name: str, cells: pa.Array, numbers: pa.Array | None) -> str:
     if pa.types.is_boolean(cells.type):
         return "boolean"
     if numbers is not None:
-        return (
-            "timestamp"
-            if _are_compact_dates(name, numbers)
-            else "category"
-            if _are_codes(cells)
-            else "number"
-        )
+        if _are_compact_dates(name, numbers):
+            return "timestamp"
+        return "category" if _are_codes(cells) else "number"
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
         return "timestamp"
     text = filled_text(cells).drop_null()
@@ -191,9 +186,8 @@ def _kind_of(name: str, cells: pa.Array, numbers: pa.Array | None) -> str:
 
     if pc.all(pc.is_in(pc.ascii_lower(text), pa.array(["true", "false"]))).as_py():
         return "boolean"
-    if nearly_all(
-        lambda part: pc.or_(is_date(part), pc.match_substring_regex(part, rf"{CLOCK}|^\d{{8}}T\d"))
-    ):
+    clock_or_compact = rf"{CLOCK}|^\d{{8}}T\d"
+    if nearly_all(lambda part: pc.or_(is_date(part), pc.match_substring_regex(part, clock_or_compact))):
         return "timestamp"
     if nearly_all(lambda part: is_number(split_units(part)[0])):
         return "number" if _are_amounts(text, strays) and not _are_codes(text) else "category"

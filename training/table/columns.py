@@ -106,9 +106,8 @@ def _learn_numbers(column: Column, numbers: np.ndarray, distinct: np.ndarray, co
     column.edges = np.unique(np.quantile(numbers, QUANTILES, method="nearest")).tolist()
     step = 0.0 if column.decimals is None else 10.0**-column.decimals
     tied = len(distinct) < 0.5 * counts.sum() or len(column.edges) == 1
-    column.resolution = max(
-        step, float(np.quantile(np.diff(distinct), 0.25, method="lower")) if tied else 0.0
-    )
+    usual_gap = float(np.quantile(np.diff(distinct), 0.25, method="lower")) if tied else 0.0
+    column.resolution = max(step, usual_gap)
     _learn_bounds(column, distinct, counts)
     _learn_scale(column, numbers)
     with np.errstate(over="ignore"):
@@ -146,10 +145,9 @@ def _learn_scale(column: Column, numbers: np.ndarray) -> None:
         distances = np.abs(sample - centre)
         if not distances.any():
             continue
+        usual = float(np.median(distances[distances > 0]))
         for fraction in (1.0, 0.2, 0.03):
-            scale = max(
-                float(np.median(distances[distances > 0])) * fraction, column.resolution, unit * 1e-27
-            )
+            scale = max(usual * fraction, column.resolution, unit * 1e-27)
             size = np.log1p(distances / scale)
             warped = size * np.sign(sample - centre)
             deviation = max(float(warped.std()), column.resolution / scale / 2)

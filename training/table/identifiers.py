@@ -85,8 +85,6 @@ def _reason_for_numbers(values: np.ndarray, words: list[str]) -> str | None:
     ordered = (np.diff(values) >= 0).all() or (np.diff(values) <= 0).all()
     if ordered and (nouns & (ID_WORDS | MOMENT_WORDS | RUN_WORDS) or (unique and is_epoch)):
         return "a counter or timestamp: it runs one way through the file"
-    return (
-        "a timestamp in seconds since 1970"
-        if is_epoch and high < 1.2 * low and words[-1:] == ["time"]
-        else None
-    )
+    if is_epoch and high < 1.2 * low and words[-1:] == ["time"]:
+        return "a timestamp in seconds since 1970"
+    return None

@@ -37,9 +37,8 @@ def time_columns(
     """The columns that a timestamp gives, and their numbers. `earlier` holds the row's other timestamps."""
     notation = _learn_notation(cells, settle)
     moments = read_moments(cells, notation, settle)
-    days = (
-        np.unique(moments.days[~np.isnan(moments.days)]) if not np.isnan(moments.days).all() else np.zeros(1)
-    )
+    known = moments.days[~np.isnan(moments.days)]
+    days = np.unique(known) if len(known) else np.zeros(1)
     has_time = kind == "time_of_day" or (kind != "weekday" and bool((days % 1).any()))
     column = replace(column, notation=replace(notation, has_time=has_time or not notation.has_date))
     if not notation.has_date:

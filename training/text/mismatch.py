@@ -20,12 +20,8 @@ def cross_fit_mismatch(
     embeddings: Tensor, cells: Tensor, columns: Sequence[Column], folds: np.ndarray
 ) -> tuple[Mismatch, np.ndarray] | None:
     """The module, and each row's mismatch under one fitted to the other folds. The rows must be shuffled."""
-    edges = {
-        at: _edges(column, cells[:, at].numpy())
-        for at, column in enumerate(columns)
-        if _may_go_with_text(column)
-    }
-    edges, first = dict(list(edges.items())[:MOST_COLUMNS]), folds == folds[0]
+    tried = [at for at, column in enumerate(columns) if _may_go_with_text(column)][:MOST_COLUMNS]
+    edges, first = {at: _edges(columns[at], cells[:, at].numpy()) for at in tried}, folds == folds[0]
     if not edges or first.all():
         return None
     trial = _fit(embeddings[~first], cells[~first], edges).by_column(embeddings[first], cells[first])
@@ -55,23 +51,15 @@ def _edges(column: Column, values: np.ndarray) -> list[float]:
 
 def _fit(embeddings: Tensor, cells: Tensor, edges_by_column: dict[int, list[float]]) -> Mismatch:
     columns, most = torch.tensor(list(edges_by_column)), max(map(len, edges_by_column.values()))
-    edges = torch.tensor(
-        [own + [np.inf] * (most - len(own)) for own in edges_by_column.values()], dtype=torch.float64
-    )
-    points, bins = (
-        normalize(embeddings[:MOST_CLASSIFIED], dim=1),
-        bins_of(cells[:MOST_CLASSIFIED, columns], edges),
-    )
-    centre = points.mean(0)
+    padded = [own + [np.inf] * (most - len(own)) for own in edges_by_column.values()]
+    edges = torch.tensor(padded, dtype=torch.float64)
+    points = normalize(embeddings[:MOST_CLASSIFIED], dim=1)
+    bins, centre = bins_of(cells[:MOST_CLASSIFIED, columns], edges), points.mean(0)
     centred = normalize(points - centre, dim=1, eps=1e-3)
-    log_shares, weights = (
-        torch.full((len(columns), most + 1), ABSENT),
-        torch.zeros(len(centre), len(columns), most + 1),
-    )
+    log_shares = torch.full((len(columns), most + 1), ABSENT)
+    weights = torch.zeros(len(centre), len(columns), most + 1)
     for index, own in enumerate(edges_by_column.values()):
         counts = bins[:, index].bincount(minlength=len(own) + 1) + 0.5
-        log_shares[index, : len(counts)] = (counts / counts.sum()).log()
-        weights[:, index, : len(counts)] = fit_classifier(
-            centred, bins[:, index], log_shares[index, : len(counts)]
-        )
+        log_shares[index, : len(counts)] = bias = (counts / counts.sum()).log()
+        weights[:, index, : len(counts)] = fit_classifier(centred, bins[:, index], bias)
     return Mismatch(columns, edges, log_shares, centre, weights)

@@ -27,8 +27,7 @@ class Repeats(NamedTuple):
 
 
 def find_repeats(texts: Sequence[str]) -> Repeats:
-    codes = pd.factorize(
-        np.array([_NO_WORDING.sub("", fold(text)) or text.strip() for text in texts], object)
-    )[0]
+    wordings = [_NO_WORDING.sub("", fold(text)) or text.strip() for text in texts]
+    codes = pd.factorize(np.array(wordings, object))[0]
     _, first, counts = np.unique(codes, return_index=True, return_counts=True)
     return Repeats(first[codes], counts[codes] > MOST_COPIES * np.median(counts))

@@ -40,9 +40,8 @@ def cross_fit_scorer(
 
     for fold in steps:
         scorer = fit(order[folds[order] != fold])
-        signals[folds == fold] = torch.cat(
-            [scorer.signals(part) for part in points[folds == fold].split(ROWS_AT_ONCE)]
-        )
+        parts = points[folds == fold].split(ROWS_AT_ONCE)
+        signals[folds == fold] = torch.cat([scorer.signals(part) for part in parts])
     scorer, three = fit(order), signals[:, :3]
     scorer.usual.copy_(three.mean(0))
     gains = torch.tensor(WEIGHTS if classes is None else WEIGHTS_WITH_CLASSES)
@@ -72,30 +71,24 @@ def _fit(points: Tensor, classes: np.ndarray | None, texts: int, seed: int) -> T
     else:
         labelings = [classes]
     most = max(1, *(int(labels.max()) + 1 for labels in labelings))
-    topics, bias = (
-        torch.zeros(points.shape[1], len(labelings), most),
-        torch.full((len(labelings), most), ABSENT),
-    )
+    topics = torch.zeros(points.shape[1], len(labelings), most)
+    bias = torch.full((len(labelings), most), ABSENT)
     for index, labels in enumerate(labelings):
         known, count = np.flatnonzero(labels >= 0)[:MOST_CLASSIFIED], max(1, int(labels.max()) + 1)
         bias[index, :count] = 0
-        topics[:, index, :count] = fit_classifier(
-            centred[known], torch.tensor(labels[known]), torch.zeros(count)
-        )
+        own = torch.tensor(labels[known])
+        topics[:, index, :count] = fit_classifier(centred[known], own, torch.zeros(count))
     prototypes = normalize(torch.from_numpy(average @ points.numpy()), dim=1)
-    return TextScorer(
-        points, prototypes, torch.tensor(neighbours), centre, topics, bias, torch.zeros(3), torch.ones(3)
-    )
+    usual, gains = torch.zeros(3), torch.ones(3)
+    return TextScorer(points, prototypes, torch.tensor(neighbours), centre, topics, bias, usual, gains)
 
 
 def _neighbour_average(points: Tensor, links: int) -> "scipy.sparse.csr_array":
     """The matrix that averages each point with its nearest ones, and with those to which it is nearest."""
     count, links = len(points), min(links + 1, len(points))
     nearest = torch.cat([(part @ points.t()).topk(links)[1] for part in points.split(ROWS_AT_ONCE)]).numpy()
-    starts = np.arange(0, nearest.size + 1, links)
-    graph = scipy.sparse.csr_array(
-        (np.ones(nearest.size, np.float32), nearest.ravel(), starts), (count, count)
-    )
+    ones, starts = np.ones(nearest.size, np.float32), np.arange(0, nearest.size + 1, links)
+    graph = scipy.sparse.csr_array((ones, nearest.ravel(), starts), (count, count))
     graph = graph + graph.T
     return scipy.sparse.diags_array(1 / graph.sum(1)) @ graph
 

@@ -84,9 +84,8 @@ def choose_split(examples: Examples, options: Options) -> Split:
     if order.progress is None and examples.times is not None:  # the file may have been shuffled or sorted
         by_time = np.argsort(examples.times, kind="stable")
         if (found := find_order(columns, cells[by_time])).progress is not None:
-            order = Order(
-                f"in the order of their timestamps {found.reason}", found.progress[by_time.argsort()]
-            )
+            reason = f"in the order of their timestamps {found.reason}"
+            order = Order(reason, found.progress[by_time.argsort()])
     if order.progress is not None:
         split = split_in_time(order.progress, rate, seed)
     elif columns and (clumps := _near_copies(columns, cells)) is not None:

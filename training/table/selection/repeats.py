@@ -48,9 +48,7 @@ def _surprisals(column: Column, values: np.ndarray) -> np.ndarray:
     step = np.nanmin(np.diff(distinct))
     # The values one step to either side show how well the grid is filled just there.
     totals = np.r_[0, counts.cumsum()]
-    low, high = (
-        distinct.searchsorted(distinct - 1.5 * step),
-        distinct.searchsorted(distinct + 1.5 * step, "right"),
-    )
+    low = distinct.searchsorted(distinct - 1.5 * step)
+    high = distinct.searchsorted(distinct + 1.5 * step, "right")
     shares = np.maximum(counts - 1, (totals[high] - totals[low] - 1) / 3) / len(values)
     return -np.log(np.maximum(shares, step / (np.nanmax(distinct) - distinct[0])))[index]

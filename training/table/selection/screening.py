@@ -84,10 +84,8 @@ def _suspicion(examples: Examples, parts: list[np.ndarray], options: Options) ->
     from sklearn.ensemble import IsolationForest  # slow to import, and seldom needed
 
     fitter = Fitter(examples, np.concatenate(parts), options)
-    cells = (fitter.rows - [column.centre for column in fitter.columns]) / [
-        column.scale for column in fitter.columns
-    ]
-    cells = np.nan_to_num(cells).clip(-1e30, 1e30)  # the trees take float32
+    centres, scales = np.array([(column.centre, column.scale) for column in fitter.columns]).T
+    cells = np.nan_to_num((fitter.rows - centres) / scales).clip(-1e30, 1e30)  # the trees take float32
     total = np.zeros(len(examples))
     for part in parts:
         others = np.setdiff1d(np.arange(len(examples)), part)
@@ -106,9 +104,7 @@ def drop_suspects(examples: Examples, options: Options) -> Examples:
     if not options.contamination:
         return examples
     # Chance puts a few more in some files, and one that stays in makes its like look normal.
-    share = (
-        options.contamination
-        + 2 * (options.contamination * (1 - options.contamination) / len(examples)) ** 0.5
-    )
+    asked = options.contamination
+    share = asked + 2 * (asked * (1 - asked) / len(examples)) ** 0.5
     kept = np.flatnonzero(~_highest(screen(examples, options).score, share))
     return examples.keep(kept, "the most unusual, as --contamination asks")

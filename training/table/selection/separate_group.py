@@ -21,11 +21,8 @@ def separate_share(columns: Sequence[Column], rows: np.ndarray, scores: np.ndarr
     if first > last:
         return 0.0
     counts = np.unique(np.geomspace(first, last, 40).astype(int))
-    widths, high, apart = (
-        np.maximum(counts // 4, 1),
-        np.quantile(scores, 0.85),
-        np.zeros(len(rows), dtype=bool),
-    )
+    widths, high = np.maximum(counts // 4, 1), np.quantile(scores, 0.85)
+    apart = np.zeros(len(rows), dtype=bool)
     for index, column in enumerate(columns):
         if column.kind != "number" or len(column.edges) < 5:
             continue
