@@ -15,9 +15,10 @@ import pyarrow.compute as pc
 from flowgauge.models.errors import InputError
 
 MISSING_WORDS = frozenset({"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat"})
+DASHES = frozenset({"-", "--", "\N{EN DASH}", "\N{EM DASH}"})
 # These can be real categories, so they are gaps only among numbers, times and booleans.
 PLACEHOLDERS = MISSING_WORDS | {
-    *("-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "none", "n.a.", "-nan", "\\n"),
+    *(*DASHES, ".", "none", "n.a.", "-nan", "\\n"),
     *("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
 }
 _ARROW_TAKES = (str, bool, timedelta, list, np.ndarray)  # in a list with no other type

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowgauge.models.table.cells import filled_text
+from flowgauge.models.errors import InputError
+from flowgauge.models.table.cells import DASHES, filled_text
 from flowgauge.models.table.reading.numbers import is_number, split_units
 from flowgauge.models.table.reading.times import CLOCK, is_date
 
@@ -30,6 +31,7 @@ def find_layout(head: list[list[str]], has_header: bool = False) -> Layout:
     first, below = head[start], _below(head, start)
     used = [column for column, cells in enumerate(zip(first, *below, strict=True)) if any(cells)]
     if has_header or _is_header(first, below):
+        _refuse_dashes_for_units(below)
         return Layout(start + 1, len(first), {column: first[column] for column in used})
     # Without names only position tells columns apart, so an empty one in the middle keeps its place.
     return Layout(start, len(first), {column: str(column) for column in range(used[-1] + 1)})
@@ -37,6 +39,15 @@ def find_layout(head: list[list[str]], has_header: bool = False) -> Layout:
 
 def _below(head: list[list[str]], index: int) -> list[list[str]]:
     return [row for row in head[index + 1 :] if len(row) == len(head[index]) and any(row)]
+
+
+def _refuse_dashes_for_units(rows: list[list[str]]) -> None:
+    """A row of units has dashes for columns with none. Only further dashes would show that they are gaps."""
+    if len(rows) > 1 and set(rows[0]) <= {"", *DASHES} and all(map(DASHES.isdisjoint, rows[1:])):
+        raise InputError(
+            "the row under the header holds only dashes, which could be units or gaps; "
+            "remove the row, or write NA for a gap"
+        )
 
 
 def _skip_titles(head: list[list[str]]) -> int:

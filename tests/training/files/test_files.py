@@ -145,6 +145,14 @@ def test_old_code_pages(saved, encoding):
     assert read_table(saved("\n".join(["city", *cities]).encode(encoding)))["city"].tolist() == cities
 
 
+@pytest.mark.parametrize("dashes", ["-,-,", "--,\N{EN DASH},-"])
+def test_dashes_under_the_header_are_gaps_only_if_the_table_writes_gaps_so(saved, dashes):
+    with pytest.raises(InputError, match="only dashes, which could be units or gaps"):
+        read_table(saved(f"x,y,city\n{dashes}\n1,2,Oslo\n3,4,Lima\n"))
+    assert len(read_table(saved(f"x,y,city\n{dashes}\n1,2,Oslo\n3,-,Lima\n"))) == 3
+    assert len(read_table(saved(f"x,y,city\n{dashes}\n"))) == 1
+
+
 def test_a_row_of_totals_is_skipped_only_if_it_adds_up(saved, caplog):
     assert len(read_table(saved("city,x\nOslo,1.5\nLima,2\nTotal,9\n"))) == 3
     assert len(read_table(saved("city,x\nOslo,1.5\nLima,2\nTotal,3.5\n"))) == 2
