@@ -16,8 +16,8 @@ from flowgauge.models.engines.choice import Engine, fastest_engine, torch_engine
 from flowgauge.models.engines.devices import choose_device, usable_cores, use_exact_convolutions
 from flowgauge.models.errors import InputError, ModelError, one_line
 from flowgauge.models.manifest import Manifest, holds_training_rows
-from flowgauge.models.permissions import ANYBODY, Readers
 from flowgauge.models.schema import LazyRows, Reasons, above
+from flowgauge.models.store.permissions import ANYBODY, Readers
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from flowgauge.models.errors import ModelError
 from flowgauge.models.model import Model
-from flowgauge.models.permissions import Readers
+from flowgauge.models.store.permissions import Readers
 from flowgauge.training.data import TrainingData
 from flowgauge.training.export import check_destination, export, save
 from flowgauge.training.optim import distributed

@@ -10,11 +10,11 @@ from flowgauge.models.migrations import upgrade_series_weights
 from flowgauge.models.series.channels import Channels
 from flowgauge.models.series.density import Innovations, SeriesDensity
 from flowgauge.models.series.forecaster import Forecaster
-from flowgauge.models.series.format2 import Format2Scorer
-from flowgauge.models.series.neighbours import Neighbours
 from flowgauge.models.series.schema import SeriesSchema
-from flowgauge.models.series.scorer import Scorer
-from flowgauge.models.series.statistics import Statistics
+from flowgauge.models.series.scoring.format2 import Format2Scorer
+from flowgauge.models.series.scoring.neighbours import Neighbours
+from flowgauge.models.series.scoring.scorer import Scorer
+from flowgauge.models.series.scoring.statistics import Statistics
 from flowgauge.models.table.density.joint import TableDensity
 from flowgauge.models.table.schema import TableSchema
 

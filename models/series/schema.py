@@ -13,8 +13,8 @@ from flowgauge.models.errors import InputError
 from flowgauge.models.manifest import Manifest
 from flowgauge.models.schema import Evaluate, Reasons, Schema
 from flowgauge.models.series.clock import Clock
-from flowgauge.models.series.explain import explain_windows
 from flowgauge.models.series.reader import SeriesReader
+from flowgauge.models.series.scoring.explain import explain_windows
 from flowgauge.models.series.windows import CODE, TIME, Pace, Readings, Windows
 from flowgauge.models.table.cells import as_text
 from flowgauge.models.table.column import Column

@@ -12,9 +12,9 @@ from filelock import FileLock
 from flowgauge.models.errors import InputError, ModelError
 from flowgauge.models.manifest import Manifest
 from flowgauge.models.migrations import FORMAT_VERSION
-from flowgauge.models.permissions import ANYBODY, Readers
 from flowgauge.models.store import durable, history
 from flowgauge.models.store.history import Change
+from flowgauge.models.store.permissions import ANYBODY, Readers
 from flowgauge.models.store.reading import (
     CANDIDATE,
     CURRENT,

@@ -13,7 +13,7 @@ from flowgauge.models.calibration import Calibration, SegmentedCalibration, rows
 from flowgauge.models.errors import InputError
 from flowgauge.models.manifest import Manifest, ReferenceEntry
 from flowgauge.models.model import Model
-from flowgauge.models.permissions import Readers
+from flowgauge.models.store.permissions import Readers
 from flowgauge.models.table.cells import fold
 from flowgauge.models.table.column import DATE_KINDS, OTHER, Column
 from flowgauge.training.data import read_labels

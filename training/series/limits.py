@@ -7,9 +7,9 @@ simulated sensors, with and without faults.
 import torch
 from torch import Tensor
 
-from flowgauge.models.series.neighbours import Comparison
-from flowgauge.models.series.scorer import VIEWS, Scorer
-from flowgauge.models.series.statistics import ERROR, ERROR_SIZE, LEVEL, REPEATS
+from flowgauge.models.series.scoring.neighbours import Comparison
+from flowgauge.models.series.scoring.scorer import VIEWS, Scorer
+from flowgauge.models.series.scoring.statistics import ERROR, ERROR_SIZE, LEVEL, REPEATS
 
 # Each view's weight in the rank, in a sudden alarm and in a lasting one.
 WEIGHTS = {

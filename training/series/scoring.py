@@ -10,9 +10,17 @@ from torch import Tensor
 from flowgauge.models.series.channels import Signals
 from flowgauge.models.series.fitted import pooling, window_sizes
 from flowgauge.models.series.forecaster import Forecaster
-from flowgauge.models.series.neighbours import Comparison, Neighbours, choose
-from flowgauge.models.series.scorer import Scorer
-from flowgauge.models.series.statistics import DEVIATION, ERROR, HIGHEST, LEVEL, LOWEST, STEP, Statistics
+from flowgauge.models.series.scoring.neighbours import Comparison, Neighbours, choose
+from flowgauge.models.series.scoring.scorer import Scorer
+from flowgauge.models.series.scoring.statistics import (
+    DEVIATION,
+    ERROR,
+    HIGHEST,
+    LEVEL,
+    LOWEST,
+    STEP,
+    Statistics,
+)
 from flowgauge.training.series.channels import fit_channels
 from flowgauge.training.series.examples import Examples
 from flowgauge.training.series.limits import (

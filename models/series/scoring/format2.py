@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from flowgauge.models.series.fitted import Fitted
-from flowgauge.models.series.neighbours import Comparison
-from flowgauge.models.series.scorer import share_out
+from flowgauge.models.series.scoring.neighbours import Comparison
+from flowgauge.models.series.scoring.scorer import share_out
 
 
 class Format2Scorer(Fitted):

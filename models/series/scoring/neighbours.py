@@ -8,7 +8,7 @@ from torch import Tensor
 
 from flowgauge.models.layers.weights import derived
 from flowgauge.models.series.fitted import Fitted
-from flowgauge.models.series.statistics import Summary
+from flowgauge.models.series.scoring.statistics import Summary
 
 
 class Comparison(NamedTuple):

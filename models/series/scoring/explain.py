@@ -8,8 +8,16 @@ import numpy as np
 from flowgauge.models.schema import Reasons
 from flowgauge.models.series.channels import channels_of
 from flowgauge.models.series.fitted import window_sizes
-from flowgauge.models.series.scorer import VIEWS
-from flowgauge.models.series.statistics import CHANGE, DEVIATION, ERROR, ERROR_SIZE, LEVEL, REPEATS, STEP
+from flowgauge.models.series.scoring.scorer import VIEWS
+from flowgauge.models.series.scoring.statistics import (
+    CHANGE,
+    DEVIATION,
+    ERROR,
+    ERROR_SIZE,
+    LEVEL,
+    REPEATS,
+    STEP,
+)
 from flowgauge.models.table.column import Column
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from flowgauge.models.series.fitted import Fitted
-from flowgauge.models.series.neighbours import Comparison
+from flowgauge.models.series.scoring.neighbours import Comparison
 
 # For each window length. `level`, `error`, `repeats` and `error size` are how far the worst single channel is
 # off in that feature, and `change` is the mean over the channels. `Comparison` describes the other three.

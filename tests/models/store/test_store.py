@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import flowgauge
 from flowgauge import FlowDetector, InputError, ModelError
 from flowgauge.models import store
-from flowgauge.models.permissions import Readers
+from flowgauge.models.store.permissions import Readers
 from flowgauge.models.table.column import Column
 from flowgauge.models.table.reading.notation import Notation
 from flowgauge.models.table.schema import TableSchema
