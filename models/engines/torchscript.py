@@ -32,13 +32,12 @@ def is_script(module: nn.Module) -> bool:
 def _compile(module: nn.Module, methods: tuple[str, ...]) -> nn.Module:
     if is_script(module):
         return module
-    for name in methods:
-        if hasattr(module, name):
-            torch.jit.export(getattr(type(module), name))
-    # A method called in a loop over layers is not compiled on demand.
-    for part in module.modules():
-        if hasattr(part, "inverse") and not is_script(part):
-            torch.jit.export(type(part).inverse)  # type: ignore[attr-defined]
+    for part in (part for part in module.modules() if not is_script(part)):
+        # A method called in a loop over layers is not compiled on demand. A table's module within another
+        # gets its methods too, since torch keeps a compiled type, and fails if its class gains some later.
+        for name in ("inverse", *methods) if part is module or hasattr(part, "evaluate") else ("inverse",):
+            if hasattr(part, name):
+                torch.jit.export(getattr(type(part), name))
     return torch.jit.script(module)
 
 
