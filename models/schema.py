@@ -57,7 +57,6 @@ class Schema(ABC):
     media_types: ClassVar[tuple[str, ...]]  # the request bodies that it takes besides JSON
     requires: ClassVar[tuple[str, ...]] = ()  # the packages that serving needs besides flowgauge's own
     is_costly: ClassVar[bool] = False  # a row takes milliseconds, so it gets a thread, and the GPU if any
-    is_tiled: ClassVar[bool] = False
     sampling_hint: ClassVar[str] = ""  # added to the refusal of a model that cannot sample
 
     width: int  # the numbers in a row

@@ -42,7 +42,6 @@ class DefectsSchema(Pictures):
 
     kind = "defects"
     keeps_size = True
-    is_tiled = True
     chunk_rows = 1
 
     @property

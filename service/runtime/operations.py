@@ -30,9 +30,7 @@ class Operations:
         if rows is None:
             return (), errors
         # Findings cost nothing more, so requests with and without maps share their batches.
-        verdicts, findings = (
-            self._model.inspect(rows) if self._schema.is_tiled else (self._model.judge(rows), None)
-        )
+        verdicts, findings = self._model.inspect(rows)
         if jobs[0].option:  # monitored
             self._metrics.count_scored(rows, verdicts)
         if findings is not None:

@@ -1,7 +1,7 @@
 """Fit one table module, its density and its scorer, to the rows of a split."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from flowgauge.models.table.module import TableModule
 from flowgauge.models.table.schema import TableSchema
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
+from flowgauge.training.record import density_entry, exactness
 from flowgauge.training.split import Split
 from flowgauge.training.table.architecture import choose_recipe
 from flowgauge.training.table.columns import learn_column, narrow_column, recode
@@ -39,10 +40,8 @@ class Fitted(NamedTuple):
         return self.evaluate(rows)[1]
 
     def evaluate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        engine = torch_engine(
-            self.module, "evaluate", self.module.density.order.device, TableSchema.chunk_rows
-        )
-        log_prob, score = engine.run(rows)
+        device = self.module.density.order.device
+        log_prob, score = torch_engine(self.module, "evaluate", device, TableSchema.chunk_rows).run(rows)
         return log_prob, score
 
 
@@ -114,13 +113,7 @@ class Fitter:
         if scores_by_likelihood(columns, self.options):
             # Folds must charge for an unseen cell as the final model does, or their scores would not compare.
             scorer = self._likelihood = self._likelihood or scorer
-        entry: DensityEntry = {
-            "architecture": asdict(self.recipe.architecture),
-            "log_prob": "exact up to integration_error" if "integration_error" in facts else "exact",
-            "noise_width": density.noise_width,
-            "number_noise": density.number_noise,
-            "layers": [type(layer).__name__ for layer in density.flow.layers],
-            **facts,  # type: ignore[typeddict-item]
-        }
+        noise = density.noise_width, density.number_noise
+        entry = density_entry(self.recipe.architecture, density.flow, facts, exactness(facts), noise)
         device = distributed.training_device(self.options.device)
         return Fitted(TableModule(density, scorer).to(device).eval(), entry, curve)
