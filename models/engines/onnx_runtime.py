@@ -15,7 +15,6 @@ import onnxruntime
 
 # Unrolled loops past this size take longer to convert and load than they save.
 MAX_OPERATIONS = 6000
-MANY_OPERATIONS = 500  # torch's exporter takes half a second over this many
 OPSET = 18
 MAX_WEIGHT_BYTES = 2_000_000_000  # an ONNX file holds no more
 _INPUT_TYPES = {
@@ -43,7 +42,7 @@ def convert(module: nn.Module, method: str, example: np.ndarray, free_axes: int 
         operations = sum(node.kind().startswith("aten::") for node in frozen.graph.nodes())
         if operations > MAX_OPERATIONS:
             return None
-        if operations > MANY_OPERATIONS and (graph := translate(frozen.graph, rows, OPSET)):
+        if free_axes == 1 and (graph := translate(frozen.graph, rows, OPSET)):
             return simplify(graph)
         try:
             torch.onnx.export(

@@ -1,7 +1,7 @@
 """Write a frozen graph of plain operations as ONNX, node for node.
 
-Sampling column by column unrolls into thousands of small operations. torch's exporter takes a millisecond
-over each, longer than a small table takes to train. It still converts any graph with other operations.
+A table's model has hundreds of small operations, and sampling unrolls into thousands. torch's exporter takes
+a millisecond over each, longer than a small table takes to train. It converts graphs with other operations.
 """
 
 from functools import reduce
@@ -24,6 +24,13 @@ _ELEMENTWISE = {
     **{"minimum": "Min", "maximum": "Max", "__and__": "And", "__or__": "Or", "bitwise_not": "Not"},
 }
 _COMPARISONS = {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
+_REDUCTIONS = {
+    "sum": "ReduceSum",
+    "mean": "ReduceMean",
+    "amin": "ReduceMin",
+    "amax": "ReduceMax",
+    "logsumexp": "ReduceLogSumExp",
+}
 _SCALAR_TYPES = {4: torch.int64, 6: torch.float32, 7: torch.float64, 11: torch.bool}  # TorchScript's codes
 _END = 2**63 - 1
 
@@ -41,8 +48,9 @@ def translate(graph: torch.Graph, example: torch.Tensor, opset: int) -> bytes | 
     known: dict[int, Any] = {list(graph.inputs())[-1].unique(): _Value("rows", example.dtype)}
     try:
         for node in graph.nodes():
-            kind, outputs = node.kind(), list(node.outputs())
-            arguments = [known[value.unique()] for value in node.inputs()]
+            # By number, since each of torch's iterators ends in a slow C++ exception.
+            kind, outputs = node.kind(), [node.outputsAt(at) for at in range(node.outputsSize())]
+            arguments = [known[node.inputsAt(at).unique()] for at in range(node.inputsSize())]
             if kind == "prim::Constant":
                 results: list[Any] = [outputs[0].toIValue()]
             elif kind in ("prim::ListConstruct", "prim::TupleConstruct"):
@@ -50,7 +58,8 @@ def translate(graph: torch.Graph, example: torch.Tensor, opset: int) -> bytes | 
             elif kind == "prim::ListUnpack":
                 results = arguments[0]
             else:
-                results = [writer.write(kind.removeprefix("aten::"), arguments)]
+                result: Any = writer.write(kind.removeprefix("aten::"), arguments)
+                results = result if len(outputs) > 1 else [result]
             known.update(zip((value.unique() for value in outputs), results, strict=True))
         outputs = known[next(graph.outputs()).unique()]
         made = make_graph(
@@ -82,6 +91,10 @@ class _Writer:
         if name in _COMPARISONS:
             self.dtype = _promoted(arguments)
             return _Value(self._node(_COMPARISONS[name], *map(self._operand, arguments)).name, torch.bool)
+        if name in _REDUCTIONS:
+            x, axes, keeps = arguments[:3]
+            self.dtype = _promoted([x, 1])  # flags add up to whole numbers
+            return self._node(_REDUCTIONS[name], self._operand(x), self._whole(axes), keepdims=int(keeps))
         self.dtype = _promoted(arguments[0] if name == "cat" else arguments[:1])
         return getattr(self, f"_aten_{name}")(*arguments)
 
@@ -89,6 +102,11 @@ class _Writer:
         name = f"v{len(self.nodes)}"
         self.nodes.append(make_node(kind, inputs, [name], **attributes))
         return _Value(name, self.dtype)
+
+    def _nodes(self, kind: str, inputs: tuple[str, ...], outputs: int, **attributes: Any) -> list[_Value]:
+        names = [f"v{len(self.nodes)}.{part}" for part in range(outputs)]
+        self.nodes.append(make_node(kind, inputs, names, **attributes))
+        return [_Value(name, self.dtype) for name in names]
 
     def _operand(self, value: Any, dtype: torch.dtype | None = None) -> str:
         dtype = dtype or self.dtype
@@ -130,9 +148,18 @@ class _Writer:
             "Gemm", *(self._operand(one) for one in (x, weight, bias) if one is not None), transB=1
         )
 
-    def _aten_sum(self, x: _Value, axes: list[int], keeps: bool, _: Any) -> _Value:
-        self.dtype = _promoted([x, 1])  # flags add up to whole numbers
-        return self._node("ReduceSum", self._operand(x), self._whole(axes), keepdims=int(keeps))
+    def _aten_addmm(self, bias: Any, x: _Value, weight: Any, beta: float, alpha: float) -> _Value:
+        return self._node(
+            "Gemm", *map(self._operand, (x, weight, bias)), alpha=float(alpha), beta=float(beta)
+        )
+
+    def _aten_argmax(self, x: _Value, axis: int, keeps: bool) -> _Value:
+        return _Value(self._node("ArgMax", x.name, axis=axis, keepdims=int(keeps)).name, torch.int64)
+
+    def _aten_topk(self, x: _Value, count: int, axis: int, largest: bool, _: bool) -> list[_Value]:
+        inputs = x.name, self._whole([count])
+        values, places = self._nodes("TopK", inputs, 2, axis=axis, largest=int(largest))
+        return [values, _Value(places.name, torch.int64)]
 
     def _aten_zeros_like(self, x: _Value, code: int | None, *_: Any) -> _Value:
         self.dtype = x.dtype if code is None else _SCALAR_TYPES[code]
@@ -147,14 +174,22 @@ class _Writer:
 
     _aten_reshape = _aten_view
 
+    def _aten_flatten(self, x: _Value, start: int, end: int) -> _Value:
+        if (start, end) != (1, -1):
+            raise TypeError("other axes than all after the first")
+        return self._node("Flatten", x.name)
+
+    def _aten_unsqueeze(self, x: _Value, axis: int) -> _Value:
+        return self._node("Unsqueeze", x.name, self._whole([axis]))
+
+    def _aten_repeat(self, x: _Value, counts: list[int]) -> _Value:
+        return self._node("Tile", x.name, self._whole(counts))
+
     def _aten_cat(self, parts: list[Any], axis: int) -> _Value:
         return self._node("Concat", *map(self._operand, parts), axis=axis)
 
     def _aten_split_with_sizes(self, x: _Value, sizes: list[int], axis: int) -> list[_Value]:
-        inputs = [x.name, self._whole(sizes)]
-        names = [f"v{len(self.nodes)}.{part}" for part in range(len(sizes))]
-        self.nodes.append(make_node("Split", inputs, names, axis=axis))
-        return [_Value(name, x.dtype) for name in names]
+        return self._nodes("Split", (x.name, self._whole(sizes)), len(sizes), axis=axis)
 
     def _aten_slice(self, x: _Value, axis: int, start: int, end: int, step: int) -> _Value:
         if (start, end, step) == (0, _END, 1):
@@ -170,6 +205,9 @@ class _Writer:
         return self._node("Gather", self._operand(x), self._whole(indices), axis=axis)
 
     _aten_select = _aten_index_select
+
+    def _aten_embedding(self, table: Any, indices: _Value, *_: Any) -> _Value:
+        return self._aten_index_select(table, 0, indices)
 
     def _aten_index(self, x: Any, indices: list[Any]) -> _Value:
         if any(index is not None for index in indices[:-1]):
