@@ -8,7 +8,7 @@ from flowgauge.models.manifest import Manifest
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 _RENAMED_WEIGHTS = {"scales.tamed_": "scales.arcsinh_", "scorer.pardon.": "scorer.sparse_columns."}
 
@@ -32,9 +32,14 @@ def _from_format_1(manifest: Manifest) -> None:
 def upgrade_weights(weights: "dict[str, Tensor]") -> "dict[str, Tensor]":
     for old, new in _RENAMED_WEIGHTS.items():
         weights = {name.replace(old, new): tensor for name, tensor in weights.items()}
-    for name in weights:
-        if name.endswith("parts.whitening") and name.replace(".whitening", ".rank_share") not in weights:
-            return weights | _neutral_weights(weights, name.removesuffix("parts.whitening"))
+    for scorer in [
+        name.removesuffix("parts.whitening") for name in weights if name.endswith("parts.whitening")
+    ]:
+        if f"{scorer}parts.rank_share" not in weights:
+            weights |= _neutral_weights(weights, scorer)
+        # Format 4 measures the mean distance in the references' own spacings.
+        copies = weights[f"{scorer}parts.references.copies"]
+        weights.setdefault(f"{scorer}parts.references.spacings", copies.new_ones(copies.shape))
     return weights
 
 

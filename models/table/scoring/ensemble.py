@@ -29,10 +29,11 @@ class Space(nn.Module):
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The standardised arcsinh values, the position, and the e-folds by which a value is out of reach."""
+        features = features.to(self.mean.dtype)
         drawn_in = arcsinh(features)
         robust = (drawn_in - self.mean) * self.gain
         beyond = (drawn_in.abs() - self.reach).amax(1).clamp(min=0.0)
-        return robust, (robust + features * self.plain_gain) @ self.metric, beyond
+        return robust.float(), (robust + features * self.plain_gain) @ self.metric, beyond.float()
 
 
 class Parts(nn.Module):

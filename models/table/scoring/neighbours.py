@@ -1,10 +1,14 @@
 """A row compared with normal rows: with its nearest ones, and with a few that stand for the bulk."""
 
-from typing import NamedTuple
+import math
+from typing import Final, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
+
+CELL_BLOCK = 16  # a search of one cell is quickest if their number is a multiple of this
+NARROW = 7  # columns; with more, the other layout timed quicker in ONNX Runtime
 
 
 def squared_length(vectors: Tensor) -> Tensor:
@@ -15,7 +19,7 @@ class Neighbourhood(NamedTuple):
     """Distances are squared, and [rows, 1]. Means favour the nearest references."""
 
     nearest: Tensor
-    mean: Tensor
+    mean: Tensor  # in units of the references' own spacings
     core: Tensor  # to a reference, plus that reference's own remoteness: the least such sum
     residual: Tensor  # [rows, width]: from the row to the references' mean
     moments: Tensor  # [rows, width]: the mean squared offset to them along each axis
@@ -25,11 +29,15 @@ class Neighbourhood(NamedTuple):
 class References(nn.Module):
     """Fitting rows, sorted into cells of one size. Only the cells with the nearest `centres` are searched.
 
-    `positions` and `ranks` are [cells, size, width]. `remoteness` and `copies`, how often each row came, are
-    [cells, size]. A squared distance under `softening` gains little more weight. Of the `searched` cells,
-    those in the last `fade` of the way from the nearest to the first that is left out count less and less,
-    so the score does not jump where one cell takes the place of another.
+    `positions` and `ranks` are [cells, size, width]. `remoteness`, `spacings` (the squared distance to a
+    row's own neighbours) and `copies` (how often it came) are [cells, size]. A squared distance under
+    `softening` gains little more weight. Of the `searched` cells, those in the last `fade` of the way from
+    the nearest to the first that is left out count less and less, so the score does not jump where one cell
+    takes the place of another. A single cell cannot fade, so it needs points in float64.
     """
+
+    fades: Final[bool]
+    is_narrow: Final[bool]
 
     def __init__(
         self,
@@ -37,6 +45,7 @@ class References(nn.Module):
         positions: Tensor,
         ranks: Tensor,
         remoteness: Tensor,
+        spacings: Tensor,
         copies: Tensor,
         softening: Tensor,
         searched: Tensor,
@@ -44,16 +53,24 @@ class References(nn.Module):
     ) -> None:
         super().__init__()
         self.centres, self.positions, self.ranks = nn.Buffer(centres), nn.Buffer(positions), nn.Buffer(ranks)
-        self.remoteness, self.softening = nn.Buffer(remoteness), nn.Buffer(softening)
-        self.copies, self.searched, self.fade = nn.Buffer(copies), nn.Buffer(searched), nn.Buffer(fade)
+        self.remoteness, self.spacings = nn.Buffer(remoteness), nn.Buffer(spacings)
+        self.copies, self.softening = nn.Buffer(copies), nn.Buffer(softening)
+        self.searched, self.fade = nn.Buffer(searched), nn.Buffer(fade)
         self.half_squares = nn.Buffer(-0.5 * centres.square().sum(1), persistent=False)
-        self.count, self.size, self.width = int(searched), positions.shape[1], positions.shape[2]
-        self.slots, self.rank_width = self.count * self.size, ranks.shape[2]
+        self.count, self.size, width = int(searched), positions.shape[1], positions.shape[2]
+        self.slots, self.fades, self.is_narrow = self.count * self.size, self.count > 1, width <= NARROW
+        self.block = math.gcd(len(centres), CELL_BLOCK)
+        self.blocks = len(centres) // self.block
+        self.ones = nn.Buffer(torch.ones(1, width), persistent=False)
         self.spread = nn.Buffer(torch.eye(self.count).repeat_interleave(self.size, 1), persistent=False)
 
     def route(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The cells to search, and the share, above 0 and up to 1, by which each of their rows counts."""
         closeness = linear(points.to(self.centres.dtype), self.centres, self.half_squares)
+        if not self.fades:
+            # Engines find a largest value much quicker than its place, so that is sought on two short axes.
+            grid = closeness.reshape(-1, self.blocks, self.block)
+            return grid.amax(2).argmax(1, True) * self.block + grid.amax(1).argmax(1, True), self.fade
         closeness, cells = closeness.topk(self.count + 1)
         leads = (closeness[:, : self.count] - closeness[:, self.count :]).float() + 1e-12
         shares = (leads / (leads[:, :1] * self.fade)).clamp(1e-6, 1.0)
@@ -61,29 +78,47 @@ class References(nn.Module):
 
     def forward(self, points: Tensor) -> Neighbourhood:
         cells, shares = self.route(points)
-        # Broadcasting is slow over a few columns, so the row is first repeated to the length of a cell.
-        offsets = torch.embedding(self.positions.flatten(1), cells) - points.repeat(1, self.size)[:, None]
-        offsets = offsets.reshape(-1, self.slots, self.width)
+        offsets = self.offsets(points.float(), cells)
         squared = offsets * offsets
-        distances = squared.sum(2)
+        distances = (
+            (self.ones @ squared.flatten(1)).reshape(-1, self.slots) if self.is_narrow else squared.sum(2)
+        )
         softened = distances + self.softening
         # Dividing by the share moves a fading reference away, even one that the row equals.
         faded = softened / shares
         least = faded.amin(1, True)
         weights = least / softened
         weights = weights * weights * shares * torch.embedding(self.copies, cells).flatten(1)
-        weights = (weights / weights.sum(1, True))[:, None]
-        moments = (weights @ squared).flatten(1)
+        weights = weights / weights.sum(1, True)
+        moments = self.mean(squared, weights)
+        spacing = (weights * torch.embedding(self.spacings, cells).flatten(1)).sum(1, True)
         remoteness = torch.embedding(self.remoteness, cells).flatten(1)
-        ranks = torch.embedding(self.ranks.flatten(1), cells).reshape(-1, self.slots, self.rank_width)
         return Neighbourhood(
             least,
-            moments.sum(1, True),
+            moments.sum(1, True) / spacing,
             (faded + remoteness / shares).amin(1, True),
-            (weights @ offsets).flatten(1),
+            self.mean(offsets, weights),
             moments,
-            (weights @ ranks).flatten(1),
+            self.mean(self.fetch(self.ranks, cells), weights),
         )
+
+    # Engines are slow along an axis of a few numbers. So narrow vectors are laid out [width, rows, slots],
+    # and others [rows, slots, width].
+
+    def fetch(self, vectors: Tensor, cells: Tensor) -> Tensor:
+        width = vectors.size(2)
+        if self.is_narrow:
+            return vectors.permute(2, 0, 1).index_select(1, cells.reshape(-1)).reshape(width, -1, self.slots)
+        return torch.embedding(vectors.flatten(1), cells).reshape(-1, self.slots, width)
+
+    def offsets(self, points: Tensor, cells: Tensor) -> Tensor:
+        if self.is_narrow:
+            return self.fetch(self.positions, cells) - points.t()[:, :, None]
+        offsets = torch.embedding(self.positions.flatten(1), cells) - points.repeat(1, self.size)[:, None]
+        return offsets.reshape(-1, self.slots, self.positions.size(2))
+
+    def mean(self, vectors: Tensor, weights: Tensor) -> Tensor:
+        return (vectors * weights).sum(2).t() if self.is_narrow else (weights[:, None] @ vectors).flatten(1)
 
 
 class Landmarks(nn.Module):

@@ -247,13 +247,37 @@ def test_gross_errors_rank_first_even_if_the_training_rows_hold_some():
 
 
 def test_the_score_does_not_jump_between_cells():
-    detector = fit(numeric_rows(3000))
-    line = np.linspace([-2, -2, 1, 2], [2, 2.5, -1, -1], 20_001)
+    detector = fit(np.c_[numeric_rows(3000), numeric_rows(3000, seed=1)[:, :2]])
+    line = np.linspace([-2, -2, 1, 2, 0, 1], [2, 2.5, -1, -1, 1, 0], 20_001)
     steps = np.abs(np.diff(detector.score_samples(line)))
     # A jump would stay as large when its step is cut into a hundred.
     for start in np.argsort(steps)[-10:]:
         finer = detector.score_samples(np.linspace(line[start], line[start + 1], 101))
         assert np.abs(np.diff(finer)).max() < 0.2 * steps[start]
+
+
+def test_rounding_does_not_choose_the_one_cell_of_a_narrow_table(tmp_path):
+    detector = fit(numeric_rows(3000)[:, :3])
+    scorer, loaded = (
+        copy.deepcopy(detector.model_.module).cpu().scorer,
+        flowgauge.load(detector.save(tmp_path), device="cpu"),
+    )
+
+    def cells(rows):
+        return scorer.parts.references.route(scorer.space(scorer.features(torch.tensor(rows)))[1])[0].numpy()
+
+    near, far = np.split(numeric_rows(400, seed=1)[:, :3], 2)
+    for _ in range(60):  # until each pair lies on the two sides of a border, as close as numbers can
+        middle = (near + far) / 2
+        stays = cells(middle) == cells(near)
+        near, far = np.where(stays, middle, near), np.where(stays, far, middle)
+    rows = np.r_[near, far]
+    assert (cells(near) != cells(far)).mean() > 0.9
+    assert loaded.model_.engine("score").name == "onnxruntime"
+    manifest, files = store.read(tmp_path)
+    wanted = rebuild(manifest, store.plain_weights(files)).score(torch.tensor(rows)).detach().numpy()
+    assert -loaded.score_samples(rows) == pytest.approx(wanted, abs=1e-4)
+    assert [-loaded.score_samples(row[None])[0] for row in rows] == pytest.approx(wanted, abs=1e-4)
 
 
 def test_rows_of_one_group_do_not_make_each_other_look_usual():

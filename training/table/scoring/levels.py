@@ -19,7 +19,7 @@ LEAST_FLOORS = {"remoteness": 0.1, "rarity": 0.2, "extremity": 0.2, "gap": 0.05,
 # How far a part's logarithm has come from its median to its 95th percentile, and from there to the 99th;
 # then how far it is past that, in units of the whole way and in e-folds.
 MEASURES = ("bulk", "tail", "excess", "far_excess")
-WEIGHT_NAMES = (*MEASURES, "offset", "by_width")
+TRAITS = ("offset", "by_width", "by_rows")
 MAX_LEVEL = 60.0  # its exponential fits float32
 
 
@@ -36,22 +36,22 @@ class Scale(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """A part's level is its `gains` [parts, MEASURES] times its measures, plus its entry in `offsets`, plus
-    that in `by_width` times the table's `wideness`."""
+    """A part's level is its `gains` [parts, MEASURES] times its measures, plus its `offsets` [parts, TRAITS]
+    times the table's traits."""
 
     gains: Tensor
     offsets: Tensor
-    by_width: Tensor
 
     @classmethod
     def from_json(cls, entries: dict[str, dict[str, float]]) -> "Weights":
-        table = torch.tensor([[entries[part][name] for name in WEIGHT_NAMES] for part in PARTS]).float()
-        return cls(table[:, :-2], table[:, -2], table[:, -1])
+        table = torch.tensor([[entries[part][name] for name in (*MEASURES, *TRAITS)] for part in PARTS])
+        return cls(*table.float().split([len(MEASURES), len(TRAITS)], 1))
 
 
-def wideness(columns: int) -> float:
-    """0 at a dozen columns. The more there are, the less the distances between rows tell them apart."""
-    return min(max(math.log(columns / 12), -1.5), 1.5)
+def traits_of(rows: int, columns: int) -> Tensor:
+    """Distances tell rows apart less well among many columns, and better among many rows."""
+    wideness, tallness = math.log(columns / 12), math.log(rows / 1500)
+    return torch.tensor([1.0, min(max(wideness, -1.5), 1.5), min(max(tallness, -2.0), 2.0)])
 
 
 def learnt_weights() -> Weights:
@@ -73,10 +73,13 @@ def fit_scale(usual: Tensor, names: tuple[str, ...] = PARTS) -> Scale:
     tail = (top - middle - spread).clamp(min=LEAST_STEP)
     knots = torch.cat([middle - 3 * spread, middle + spread, middle + spread + tail], 1)
     knots = torch.cat([knots, knots[:, -1:] + STEPS_BEYOND], 1)
+    # A tail much longer than the bulk is wide tells of a remote group among the normal rows.
+    is_remote = torch.tensor([name in ("core", "remoteness") for name in names])[:, None]
+    tail_height = (tail / (0.4 * spread)).clamp(max=1) + 3 * is_remote * (tail / spread).clamp(1, 5).log()
     excess = (knots - knots[:, 2:3]).clamp(min=0)
     measures = [
         ((knots - middle) / spread).clamp(max=1),
-        (knots > knots[:, 1:2]) * tail / torch.maximum(tail, 0.4 * spread),
+        (knots > knots[:, 1:2]) * tail_height,
         (excess / (spread + tail)).log1p(),
         (excess / powers[:, None]).log1p(),
     ]
@@ -121,7 +124,10 @@ def _slack_curve(slacks: Tensor) -> tuple[float, Tensor, Tensor]:
     heights[-1] = (heights[-2] + slope * (knots[len(SHARES) - 1] - knots[len(SHARES) - 2])).clamp(
         max=NATS[-1]
     )
-    return 0.3, knots, torch.cat([heights, heights[-1] + slope * STEPS_BEYOND.clamp(max=15)])
+    heights = torch.cat([heights, heights[-1] + slope * STEPS_BEYOND.clamp(max=15)])
+    # A slack that normal rows reach now and then counts for less, and one well past them all for more.
+    past = (knots - (slacks + 0.3).log().quantile(0.999)).clamp(0, 1)
+    return 0.3, knots, heights - 3 + 4 * past
 
 
 def _folds_per_nat(knots: Tensor, low_share: float, high_share: float) -> Tensor:

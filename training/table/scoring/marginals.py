@@ -4,26 +4,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowgauge.models.table.scoring.ensemble import Space
-from flowgauge.models.table.scoring.features import Features, arcsinh
+from flowgauge.models.table.scoring.features import Features
 from flowgauge.models.table.scoring.marginals import Marginals
 
-LEAST_STEPS, MAX_STEPS = 128, 4096
+LEAST_STEPS, MAX_STEPS, STEPS_PER_ROW = 128, 16_384, 4
 MAX_CELLS = 2**17  # steps times features
 RANK_KNOTS = 9
+# Chosen on the OddBench and ADBench tables.
+KNEE = 0.5  # in the features' units; the logarithm sets in here
 BANDWIDTHS = (0.07, 0.2)  # in deviations of the arcsinh values
-LEAST_GAP = 5e-4
+LEAST_GAP = 2e-5
 
 
-def fit_marginals(features: Tensor, robust: Tensor, space: Space) -> Marginals:
+def fit_marginals(features: Tensor) -> Marginals:
     count, width = features.shape
-    steps = 2 ** int(np.log2(np.clip(min(4 * count, MAX_CELLS / width), LEAST_STEPS, MAX_STEPS)))
+    steps = 2 ** int(np.log2(np.clip(min(STEPS_PER_ROW * count, MAX_CELLS / width), LEAST_STEPS, MAX_STEPS)))
     squashed = torch.linspace(-1, 1, steps + 1)
     grid = (squashed / (1 - squashed.abs())).clamp(-Features.bound, Features.bound)
-    grids = (arcsinh(grid)[:, None] - space.mean) * space.gain
-    pairs = zip(robust.T.double().numpy(), grids.T.double().numpy(), strict=True)
-    curves = np.stack([_curves(np.sort(values), points) for values, points in pairs], 2)
+    columns, points = (np.arcsinh(values.double().numpy() / KNEE) for values in (features.T, grid))
+    curves = np.stack([_curves(*_standardised(np.sort(values), points)) for values in columns], 2)
     return Marginals(torch.tensor(curves, dtype=torch.float32).flatten(1))
+
+
+def _standardised(values: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In deviations of the sorted `values`, which a few gross errors do not set."""
+    low, high = values[len(values) // 40], values[-1 - len(values) // 40]
+    margin = (high - low) / 2 or np.inf
+    deviation = values.clip(low - margin, high + margin).std() if values[0] < values[-1] else 1.0
+    return values / deviation, grid / deviation
 
 
 def _curves(values: np.ndarray, grid: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from flowgauge.models.table.scoring.neighbours import Landmarks, References
+from flowgauge.models.table.scoring.neighbours import CELL_BLOCK, Landmarks, References
 
 MAX_REFERENCES = 8192
 MAX_EMBEDDING_REFERENCES = 16_384
@@ -14,6 +14,9 @@ MAX_REFERENCE_CELLS = 6_000_000  # references times their width
 # On the ADBench tables, searching twice as many cells detected no more.
 CELL_ROWS, CELL_FILL, SEARCHED_CELLS = 24, 0.75, 3
 LEAST_ROWS_FOR_CELLS = 400
+# Up to this width, one cell that overlaps others detected as much as three on OddBench and ADBench.
+ONE_CELL_WIDTH, ONE_CELL_ROWS = 4, 48
+SPACING_NEIGHBOURS, LEAST_SPACING = 4, 0.3  # the latter as a share of the usual squared distance
 NEIGHBOURS = 32  # where each row is a cell of its own
 COSINE_NEIGHBOURS = 12  # on sentence embeddings, CLINC150 favours fewer and BANKING77 more
 # Chosen on the ADBench tables with 2% anomalies in training. Peeling off more, or less, detected fewer.
@@ -80,9 +83,13 @@ def fit_references(
     if embedding or distinct < LEAST_ROWS_FOR_CELLS:
         centres, members = positions, torch.arange(len(kept))[:, None]
         searched = COSINE_NEIGHBOURS if cosine else NEIGHBOURS
+    elif points.shape[1] <= ONE_CELL_WIDTH:
+        (centres, members), searched = _cells(positions, ONE_CELL_ROWS), 1
+        filled = torch.arange(len(centres) + -len(centres) % CELL_BLOCK) % len(centres)
+        centres, members = centres[filled], members[filled]
     else:
-        centres, members = _cells(positions)
-        searched = SEARCHED_CELLS
+        (centres, members), searched = _cells(positions, CELL_ROWS), SEARCHED_CELLS
+    spacings = torch.ones(len(kept)) if embedding else _spacings(positions, members) / usual + LEAST_SPACING
     if not embedding:
         # Whole numbers put many centres at exactly one distance, where rounding would choose among them.
         jitter = torch.randn(centres.shape, generator=torch.Generator().manual_seed(seed))
@@ -92,14 +99,26 @@ def fit_references(
         positions[members],
         ranks[kept][members],
         remoteness[kept][members, 0],
+        spacings[members],
         copies[members],
         softening=usual * (100 if cosine else 2 if embedding else 0.05),
         searched=torch.tensor(min(searched, len(centres) - 1)),
-        fade=torch.tensor([1.0 if embedding else 0.25]),
+        fade=torch.tensor([1.0 if embedding or searched == 1 else 0.25]),
     )
 
 
-def _cells(positions: Tensor) -> tuple[Tensor, Tensor]:
+def _spacings(positions: Tensor, members: Tensor) -> Tensor:
+    """Each row's mean squared distance to its nearest others, in the cell where that is least."""
+    members = members.T if members.shape[1] == 1 else members
+    together = positions[members] - positions[members[:, :1]]
+    squares = torch.cdist(together, together).square().numpy()
+    spacings = torch.tensor(np.sort(squares)[..., 1 : 1 + SPACING_NEIGHBOURS].mean(2))
+    return torch.full((len(positions),), torch.inf).scatter_reduce(
+        0, members.flatten(), spacings.flatten(), "amin"
+    )
+
+
+def _cells(positions: Tensor, size: int) -> tuple[Tensor, Tensor]:
     """The centres and members of cells: k-means, then any cell that is too large cut in two.
 
     A cell with room to spare also takes the nearest rows of other cells.
@@ -127,4 +146,4 @@ def _cells(positions: Tensor) -> tuple[Tensor, Tensor]:
     centres = torch.tensor(np.array([points[cell].mean(0) for cell in cells]))
     distances = torch.cdist(centres, positions)
     distances[np.repeat(range(len(cells)), list(map(len, cells))), np.concatenate(cells)] = -1
-    return centres, distances.topk(CELL_ROWS, largest=False).indices
+    return centres, distances.topk(min(size, len(positions)), largest=False).indices

@@ -103,10 +103,10 @@ def fit_ensemble(
     if embedding:
         # One part decides: the mean distance where rows are meant for the cosine, and else the residual.
         # The remoteness only stands guard, against a group of anomalies among the fitting rows.
-        offsets = torch.tensor([-100.0, 0.0, -4.0] if cosine else [0.0, -100.0, -4.0])
+        offsets = torch.tensor([-100.0, 0.0, -4.0] if cosine else [0.0, -100.0, -2.5])
         curves = levels.fit_scale(usual, EMBEDDING_PARTS).curves(weights.gains.mean(0, True), offsets)
     else:
-        offsets = weights.offsets + weights.by_width * levels.wideness(len(columns))
+        offsets = weights.offsets @ levels.traits_of(len(sample), len(columns))
         curves = levels.fit_scale(usual).curves(weights.gains, offsets)
     relations = None if embedding else fit_relations(columns, features, values)
     # A new row passes one of the ends with a chance of 2 columns / groups. An embedding's mean little alone.
@@ -122,6 +122,8 @@ def fit_ensemble(
         fit_ranges(space(values)[0], sample_groups),
         fit_outcomes(columns, rows, groups, paired=not embedding),
     )
+    if not parts.references.fades:
+        space.double()  # or rounding could choose the cell
     orders = None if embedding else fit_orders(columns, rows, groups)
     scorer = EnsembleScorer(features, space, parts, curves, ranges, relations, surprises, outcomes, orders)
     return Ensemble(scorer, usual)
@@ -141,7 +143,7 @@ def _fit_parts(
     distinct, everything = len(points.unique(dim=0)), torch.ones(len(values), dtype=torch.bool)
 
     def ranked(chosen: Tensor) -> tuple[Marginals | None, Tensor]:
-        marginals = None if embedding else fit_marginals(values[chosen], robust[chosen], space)
+        marginals = None if embedding else fit_marginals(values[chosen])
         return marginals, torch.zeros(len(values), 1) if marginals is None else marginals(values)[0]
 
     whole = ranked(everything)
