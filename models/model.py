@@ -18,6 +18,7 @@ from flowgauge.models.errors import InputError, ModelError, one_line
 from flowgauge.models.manifest import Manifest, holds_training_rows
 from flowgauge.models.schema import LazyRows, Reasons, above
 from flowgauge.models.store.permissions import ANYBODY, Readers
+from flowgauge.models.table.scoring.neighbours import NARROW
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -165,7 +166,7 @@ class Model:
     def _prepare(self, method: str) -> Engine:
         chunk_rows = self.schema.chunk_rows
         if method in ("evaluate", "score") and holds_training_rows(self.manifest):
-            chunk_rows = min(chunk_rows, SEARCH_ROWS)
+            chunk_rows = min(chunk_rows, SEARCH_ROWS * (2 if self.schema.width <= NARROW else 1))
         if method not in (*self.fast_methods, *EVALUATED):
             return torch_engine(self.module, method, self.device, chunk_rows)
         # Beside a GPU, the CPU is worth trying only for light rows, and not worth a conversion.
@@ -305,7 +306,7 @@ class Model:
             raise InputError("top must be at least 1")
         if hasattr(self.module, "evidence"):  # the module tells the schema what its score is made of
             return self.schema.explain(self.engine("evidence").run, rows, top)  # type: ignore[arg-type]
-        return self.schema.explain(above(self.evaluate, self.calibration.threshold()), rows, top)
+        return self.schema.explain(above(self.score, self.calibration.threshold()), rows, top)
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 NPY = "application/x-npy"
 ARROW = "application/vnd.apache.arrow.stream"
 
+Score = Callable[[np.ndarray], np.ndarray]
 Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 Reasons = list[dict[str, Any]]
 
@@ -34,14 +35,9 @@ class LazyRows(ABC):
     def batches(self) -> Iterator[np.ndarray]: ...
 
 
-def above(evaluate: Evaluate, threshold: float) -> Evaluate:
-    """The same, with scores counted from the threshold, as `Schema.explain` wants them."""
-
-    def shifted(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        log_prob, score = evaluate(rows)
-        return log_prob, score - threshold
-
-    return shifted
+def above(score: Score, threshold: float) -> Score:
+    """The same, counted from the threshold, as `Schema.explain` wants it."""
+    return lambda rows: score(rows) - threshold
 
 
 class Schema(ABC):
@@ -145,7 +141,7 @@ class Schema(ABC):
         """The rows that follow `history`, one for each row of `noise`, and their `log_prob`."""
         raise InputError(NO_HISTORY.format(unit=self.unit))
 
-    def explain(self, evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
+    def explain(self, scores_of: Score, rows: np.ndarray, top: int) -> list[Reasons]:
         """For each row, the `top` reasons why it is unusual."""
         raise InputError("only models of tables can explain a row")
 

@@ -17,7 +17,7 @@ from flowgauge.models.image.resizing import conform
 from flowgauge.models.image.schema import MAX_BYTES_AT_ONCE, Pictures, decode_files
 from flowgauge.models.image.sources import Images
 from flowgauge.models.manifest import Manifest
-from flowgauge.models.schema import Evaluate, Reasons
+from flowgauge.models.schema import Reasons, Score
 
 BATCH_IMAGES = 32
 RunTiles = Callable[[np.ndarray], list[np.ndarray]]
@@ -129,7 +129,7 @@ class DefectsSchema(Pictures):
             findings.append(Finding(heat[0].numpy(), both[0, ..., 1].numpy(), image.original))
         return np.array(log_probs), np.array(scores), findings
 
-    def explain(self, evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
+    def explain(self, scores_of: Score, rows: np.ndarray, top: int) -> list[Reasons]:
         raise InputError("an image has no columns to blame; ask for its maps, which show where it is unusual")
 
     def facts(self, manifest: Manifest) -> dict[str, str]:

@@ -191,11 +191,11 @@ class SeriesSchema(Schema):
         rows = zip(zip(*indexing, strict=True), self.table.as_sent(frame, indices), strict=True)
         return [dict(zip(names, own, strict=True)) | cells for own, cells in rows]
 
-    def explain(self, evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
-        """`evaluate` is the module's `evidence`."""
+    def explain(self, scores_of: Any, rows: np.ndarray, top: int) -> list[Reasons]:
+        """`scores_of` is the module's `evidence`."""
         starts = range(0, len(rows), self.chunk_rows)
         batches = (rows[start : start + self.chunk_rows] for start in starts)
-        return [own for batch in batches for own in explain_windows(self, batch, evaluate(batch), top)]
+        return [own for batch in batches for own in explain_windows(self, batch, scores_of(batch), top)]
 
     def quote(self, reasons: Reasons, sent: Any) -> None:
         self.table.quote(reasons, sent)

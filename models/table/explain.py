@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from flowgauge.models.schema import Evaluate, Reasons
+from flowgauge.models.schema import Reasons, Score
 from flowgauge.models.table.column import Column
 
 if TYPE_CHECKING:
@@ -37,10 +37,10 @@ class Explainer:
         self.spread = np.array([np.ptp(column.levels + column.edges or [0.0]) for column in schema.columns])
         self.are_amounts = np.array([column.continuous for column in schema.columns])
 
-    def explain(self, evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
+    def explain(self, scores_of: Score, rows: np.ndarray, top: int) -> list[Reasons]:
         """A reason gives the column, its value, the expected value, and the fall in score that brings."""
-        pairs = zip(rows.astype(np.float64), evaluate(rows)[1], strict=True)
-        return [self._reasons(_Search(evaluate, row, score), top) for row, score in pairs]
+        pairs = zip(rows.astype(np.float64), scores_of(rows), strict=True)
+        return [self._reasons(_Search(scores_of, row, score), top) for row, score in pairs]
 
     def _reasons(self, search: "_Search", top: int) -> Reasons:
         columns, row = self.schema.columns, search.row
@@ -80,7 +80,7 @@ class Explainer:
         side = int(np.ceil(np.sqrt(len(row))))
         lines = np.stack([places // side, side + places % side]) if len(row) > WIDE_COLUMNS else places[None]
         changed = (lines == np.arange(lines.max() + 1)[:, None, None]).any(1)
-        moves = np.abs(search.evaluate(np.where(changed, nudged, row))[1] - search.score)
+        moves = np.abs(search.scores_of(np.where(changed, nudged, row)) - search.score)
         return np.argsort(-moves[lines].min(0), kind="stable")
 
     def _remote(self, row: np.ndarray) -> np.ndarray:
@@ -96,8 +96,8 @@ class Explainer:
 class _Search:
     """For each column of one row, the value with the lowest score so far."""
 
-    def __init__(self, evaluate: Evaluate, row: np.ndarray, score: float) -> None:
-        self.evaluate = evaluate
+    def __init__(self, scores_of: Score, row: np.ndarray, score: float) -> None:
+        self.scores_of = scores_of
         self.row, self.score = row, score
         self.best = row.copy()
         self.scores = np.full(len(row), score)
@@ -117,7 +117,7 @@ class _Search:
         suspects = suspects[np.argsort(-alone, kind="stable")[:MOST_WRONG_CELLS]]
         changed = np.zeros((len(suspects), len(self.row)), dtype=bool)
         changed[:, suspects] = np.tri(len(suspects), dtype=bool)
-        falls = self.score - self.evaluate(np.where(changed, typical, self.row))[1]
+        falls = self.score - self.scores_of(np.where(changed, typical, self.row))
         count = 1 + int(np.argmax(falls >= ENOUGH * falls.max()))
         if count == 1:
             return
@@ -137,7 +137,7 @@ class _Search:
         for start in range(0, len(values), size):
             rows = np.tile(row, (len(values[start : start + size]), 1))
             rows[np.arange(len(rows)), columns[start : start + size]] = values[start : start + size]
-            scores.append(self.evaluate(rows)[1])
+            scores.append(self.scores_of(rows))
         return np.concatenate(scores)
 
     def ranking(self) -> list[int]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from flowgauge.models.errors import InputError
-from flowgauge.models.schema import ARROW, NPY, Evaluate, Reasons, Schema
+from flowgauge.models.schema import ARROW, NPY, Reasons, Schema, Score
 from flowgauge.models.table.cells import as_text
 from flowgauge.models.table.column import OTHER, Column
 from flowgauge.models.table.containers import Frame, are_records, as_table
@@ -159,8 +159,8 @@ class TableSchema(Schema):
             table, chosen = pd.DataFrame(table[chosen]), np.arange(len(chosen))
         return self._as_rows(self.reader.as_json(table, chosen))
 
-    def explain(self, evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
-        return self._explainer.explain(evaluate, rows, top)
+    def explain(self, scores_of: Score, rows: np.ndarray, top: int) -> list[Reasons]:
+        return self._explainer.explain(scores_of, rows, top)
 
     @cached_property
     def _explainer(self) -> Explainer:

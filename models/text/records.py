@@ -9,7 +9,7 @@ import pandas as pd
 
 from flowgauge.models.errors import InputError
 from flowgauge.models.manifest import Manifest
-from flowgauge.models.schema import Evaluate, Reasons
+from flowgauge.models.schema import Reasons, Score
 from flowgauge.models.table.containers import (
     Frame,
     are_records,
@@ -164,33 +164,33 @@ class RecordSchema(TextSchema):
         quoted = (dict(zip(self.texts, texts[at], strict=True)) for at in indices)
         return [own | more for own, more in zip(cells, quoted, strict=True)]
 
-    def explain(self, evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
+    def explain(self, scores_of: Score, rows: np.ndarray, top: int) -> list[Reasons]:
         explanations = []
         for row in rows:
-            reasons = self._cell_reasons(evaluate, row, top)
+            reasons = self._cell_reasons(scores_of, row, top)
             for index in range(len(self.texts)):
-                reasons += self._word_reasons(evaluate, row, index)
+                reasons += self._word_reasons(scores_of, row, index)
             explanations.append(sorted(reasons, key=_importance, reverse=True)[:top])
         return explanations
 
-    def _word_reasons(self, evaluate: Evaluate, row: np.ndarray, index: int) -> Reasons:
+    def _word_reasons(self, scores_of: Score, row: np.ndarray, index: int) -> Reasons:
         def score(tokens: np.ndarray) -> np.ndarray:
             trials = np.tile(row, (len(tokens), 1))
             self._tokens(trials)[:, index] = tokens
-            return evaluate(trials)[1]
+            return scores_of(trials)
 
         return explain_words(self.tokenizer, score, self._tokens(row[None])[0, index], self.texts[index])
 
-    def _cell_reasons(self, evaluate: Evaluate, row: np.ndarray, top: int) -> Reasons:
+    def _cell_reasons(self, scores_of: Score, row: np.ndarray, top: int) -> Reasons:
         """The table's own reasons, and for a column that goes with the texts, the value that suits them."""
         if self.table is None:
             return []
         count = len(self.columns)
 
-        def without_texts(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            return evaluate(np.pad(cells, [(0, 0), (0, self.width - count)], constant_values=PADDING))
+        def without_texts(cells: np.ndarray) -> np.ndarray:
+            return scores_of(np.pad(cells, [(0, 0), (0, self.width - count)], constant_values=PADDING))
 
-        score, own = evaluate(row[None])[1][0], without_texts(row[None, :count])[1][0]
+        score, own = scores_of(row[None])[0], without_texts(row[None, :count])[0]
         (found,) = self.table.explain(without_texts, row[None, :count], top)
         reasons = {reason["column"]: reason for reason in found}
         share = np.exp(min(own - score, 0))  # of the soft maximum
@@ -202,7 +202,7 @@ class RecordSchema(TextSchema):
             column = self.columns[index]
             trials = np.tile(row, (len(column.usual_values()), 1))
             trials[:, index] = column.usual_values()
-            falls = score - evaluate(trials)[1]
+            falls = score - scores_of(trials)
             # Unless a value makes the row normal, the fault is the text's.
             if falls.max() >= score and falls.max() > reasons.get(column.field, {}).get("contribution", 0):
                 reasons[column.field] = {

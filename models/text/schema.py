@@ -9,7 +9,7 @@ import pandas as pd
 
 from flowgauge.models.errors import InputError
 from flowgauge.models.manifest import Manifest
-from flowgauge.models.schema import ARROW, Evaluate, Reasons, Schema
+from flowgauge.models.schema import ARROW, Reasons, Schema, Score
 from flowgauge.models.table.containers import Frame
 from flowgauge.models.table.schema import TableSchema
 from flowgauge.models.text.reasons import explain_words, quote_words
@@ -80,12 +80,9 @@ class TextSchema(Schema):
         texts = texts_of(source, self.column)
         return [texts[index] for index in indices]
 
-    def explain(self, evaluate: Evaluate, rows: np.ndarray, top: int) -> list[Reasons]:
+    def explain(self, scores_of: Score, rows: np.ndarray, top: int) -> list[Reasons]:
         column = self.column or "text"
-        return [
-            explain_words(self.tokenizer, lambda trials: evaluate(trials)[1], row, column)[:top]
-            for row in rows
-        ]
+        return [explain_words(self.tokenizer, scores_of, row, column)[:top] for row in rows]
 
     def quote(self, reasons: Reasons, sent: Any) -> None:
         quote_words(self.tokenizer, reasons, sent)

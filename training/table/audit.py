@@ -37,4 +37,4 @@ def _twins(examples: Examples, distinct: Examples) -> np.ndarray:
 
 def _reasons(screening: Screening, index: int, threshold: float) -> Reasons:
     model, fitter = screening.models[screening.folds[index]], screening.fitter
-    return fitter.schema.explain(above(model.evaluate, threshold), fitter.rows[[index]], REASONS)[0]
+    return fitter.schema.explain(above(model.scores, threshold), fitter.rows[[index]], REASONS)[0]

@@ -37,12 +37,8 @@ class Fitted(NamedTuple):
     curve: list[tuple[int, float]]
 
     def scores(self, rows: np.ndarray) -> np.ndarray:
-        return self.evaluate(rows)[1]
-
-    def evaluate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         device = self.module.density.order.device
-        log_prob, score = torch_engine(self.module, "evaluate", device, TableSchema.chunk_rows).run(rows)
-        return log_prob, score
+        return torch_engine(self.module, "score", device, TableSchema.chunk_rows).run(rows)[0]
 
 
 class Fitter:

@@ -42,8 +42,8 @@ def audit_texts(data: TrainingData, options: Options, explained: int) -> pd.Data
     schema = TextSchema(embedder.tokenizer, name)
     engine = torch_engine(embedder.encoder.to(embedder.device), "forward", embedder.device, 0, count_tokens)
 
-    def evaluate(tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.empty(0), without_top(torch.from_numpy(engine.run(tokens)[0])).numpy()
+    def scores_of(tokens: np.ndarray) -> np.ndarray:
+        return without_top(torch.from_numpy(engine.run(tokens)[0])).numpy()
 
-    explanations = schema.explain(evaluate, embedder.tokenizer([strings[at] for at in top]), REASONS)
+    explanations = schema.explain(scores_of, embedder.tokenizer([strings[at] for at in top]), REASONS)
     return results.join(reason_columns(schema, quoted(schema, explanations, strings, top), top))
