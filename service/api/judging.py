@@ -1,6 +1,7 @@
 """The verdicts on one request's rows, with their reasons or their lines in the flagged-row log."""
 
 import asyncio
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from flowgauge.service.api.protocol import ExplainRequest
 from flowgauge.service.api.reading import Submission
 from flowgauge.service.api.row_errors import with_gaps, without
 from flowgauge.service.http.calls import Call
+from flowgauge.service.runtime.runner import Runner
 
 if TYPE_CHECKING:
     from flowgauge.models.model import Model
@@ -30,7 +32,8 @@ async def judge(
     shadow = runner.shadow if monitor else None
     excerpt = shadow and shadow.choose(sent, history)
     outputs = await runner.run("log_prob", call, rows, len(rows), monitor) if len(rows) else NO_VERDICTS
-    fields = dict(zip(Verdicts._fields, outputs, strict=False))  # a model of defects adds its findings
+    # A model of defects adds its findings as a fifth.
+    fields = {"log_prob": outputs[0], "score": outputs[1], "p_value": outputs[2], "is_ood": outputs[3]}
     if shadow and excerpt:
         shadow.add(excerpt, fields["is_ood"])
     if errors and monitor:
@@ -38,15 +41,19 @@ async def judge(
     if log and np.any(fields["is_ood"]):
         ids = without(ids, errors) if ids and errors else ids
         entry = runner.model, call.request_id.decode(), sent, Verdicts(**fields), ids
-        if call.is_bulk or runner.schema.is_costly:
-            await asyncio.to_thread(log.write, *entry)
-        else:
-            log.write(*entry)
+        await _aside_if_slow(call, runner, log.write, *entry)
     if rate is not None:
         fields["is_ood"] = calibration.is_ood(np.asarray(fields["p_value"]), rate)
     if maps:
         fields["maps"] = await asyncio.to_thread(_drawn, runner.model, outputs[-1], rate)
     return fields
+
+
+async def _aside_if_slow(call: Call, runner: Runner, work: Callable[..., Any], *arguments: Any) -> Any:
+    """In a thread, unless the hand-over would cost more than the work."""
+    if call.is_bulk or runner.schema.is_costly:
+        return await asyncio.to_thread(work, *arguments)
+    return work(*arguments)
 
 
 def _drawn(model: "Model", findings: Any, rate: float | None) -> list[dict[str, Any]]:
@@ -69,7 +76,7 @@ async def judge_with_reasons(call: Call, submission: Submission, request: Explai
     places = without(list(range(len(rows) + len(errors))), errors)  # in the request
     if len(chosen):
         (found,) = await runner.run("explain", call, rows[chosen], len(chosen), request.top)
-        cells = await asyncio.to_thread(runner.schema.as_sent, sent, chosen.tolist())
+        cells = await _aside_if_slow(call, runner, runner.schema.as_sent, sent, chosen.tolist())
         for index, own, row in zip(chosen.tolist(), found, cells, strict=True):
             runner.schema.quote(own, row)
             reasons[index] = own

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl
 
@@ -44,6 +45,11 @@ class Submission(NamedTuple):
     history: Any = None  # a time series' earlier rows, in the form of `sent`
     ids: list[Any] | None = None  # of all the request's rows
     errors: dict[int, str] | None = None  # with row_errors: the rows that `sent` and `rows` leave out
+
+
+@cache
+def _without_options(shape: type[Shape]) -> Shape:
+    return validate(shape, {"inputs": []})
 
 
 class Reader:
@@ -103,8 +109,11 @@ class Reader:
             return request, await _submit_as_asked(request, runner, sent, history_rows)
         if call.query:
             raise InputError("with a JSON body, options go in the body and not in the URL")
-        request = validate(shape, fields := await self.json(call, body))
-        runner, inputs = self.pick(call, request.model), request.inputs
+        fields = await self.json(call, body)
+        # Most bodies hold nothing but rows, and pydantic would take a twentieth of their time.
+        is_plain = type(fields) is dict and len(fields) == 1 and type(fields.get("inputs")) is list
+        request = _without_options(shape) if is_plain else validate(shape, fields)
+        runner, inputs = self.pick(call, request.model), fields["inputs"]
         history, history_rows = getattr(request, "history", None), getattr(request, "history_rows", 0)
         if not (history or history_rows or runner.schema.history_rows):
             self.admit(call, runner, request, len(inputs))
