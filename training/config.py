@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from flowgauge.models.errors import InputError
 from flowgauge.training.options import Options
 
-_NOT_FLAGS = ("progress", "checkpoints")
+_NOT_FLAGS = ("progress", "checkpoints", "may_fork")
 
 
 def read_config(path: Path) -> dict[str, Any]:

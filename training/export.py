@@ -16,6 +16,7 @@ from flowgauge.models.errors import ModelError
 from flowgauge.models.manifest import Manifest
 from flowgauge.models.model import Model, graph_file
 from flowgauge.training.report.training import training_report
+from flowgauge.training.second_core import meanwhile
 
 LIBRARIES = ("flowgauge", "torch", "numpy", "onnxruntime")
 
@@ -45,15 +46,16 @@ def save(
     return store.add_version(folder, *artifact, report, model.readers, candidate, weights_of)
 
 
-def export(model: Model) -> Artifact:
-    script = torchscript.dump(model.module)
-    check_export(model, script)
+def export(model: Model, may_fork: bool = False) -> Artifact:
+    # Sampling unrolls into a graph that takes as long to convert as all the rest.
+    with meanwhile(lambda: model.graph("sample"), may_fork and "sample" in model.fast_methods) as sampling:
+        script = torchscript.dump(model.module)
+        check_export(model, script)
+        graphs = {name: sampling() if name == "sample" else model.graph(name) for name in model.fast_methods}
     weights = {name: tensor.cpu().contiguous().clone() for name, tensor in model.module.state_dict().items()}
     encoder = {name: weights.pop(name) for name in _pretrained_weights(model.module)}
     files = {store.SCRIPT: script, store.WEIGHTS: safetensors.torch.save(weights)}
-    for method in model.fast_methods:
-        if (graph := model.graph(method)) is not None:
-            files[graph_file(method)] = graph
+    files |= {graph_file(method): graph for method, graph in graphs.items() if graph is not None}
     if encoder:
         files |= _encoder_files(encoder, files, graph_file(model.fast_methods[0]))
     created = datetime.now(UTC).isoformat(timespec="seconds")

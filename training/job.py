@@ -43,10 +43,10 @@ def run_job(data: Path, folder: Path, options: Options) -> int | None:
         raise ModelError(f"{nearest} is a file, but a model needs a folder")
     if not os.access(nearest, os.W_OK):  # better said now than after training
         raise ModelError(f"could not write a model to {folder}: {nearest} is not writable")
-    model = train(data, replace(options, checkpoints=folder / CHECKPOINTS))
+    model = train(data, replace(options, checkpoints=folder / CHECKPOINTS, may_fork=True))
     if distributed.rank() > 0:
         return None
-    version = save(model, export(model), folder, options.candidate)
+    version = save(model, export(model, may_fork=True), folder, options.candidate)
     with suppress(OSError):  # absent, or in use by another job
         (folder / CHECKPOINTS).rmdir()
     return version

@@ -50,6 +50,7 @@ class Options:
     candidate: bool = False
     progress: bool = False
     checkpoints: Path | None = None
+    may_fork: bool = False  # the process is flowgauge's own
 
     def __post_init__(self) -> None:
         _require_one_of("the architecture", self.arch, ("auto", *families.NAMES))

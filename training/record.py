@@ -13,7 +13,7 @@ from flowgauge.training.data import Selection
 from flowgauge.training.options import Options
 from flowgauge.training.report.rates import forward_test, observed_rates
 from flowgauge.training.report.summary import most_unusual
-from flowgauge.training.split import Split, allow_for_new_groups
+from flowgauge.training.split import Split
 
 Curve = list[tuple[int, float]]  # the validation loss, by training step
 
@@ -40,7 +40,7 @@ def calibrate(
     examples: Selection, split: Split, options: Options, curve: Curve, scores: np.ndarray, numbers: np.ndarray
 ) -> tuple[Calibration, TrainingEntry, np.ndarray]:
     """From the held-out scores of the rows with these `numbers`. Last come those rows in order of score."""
-    raised = scores if split.groups is None else allow_for_new_groups(scores, split.groups[numbers])
+    raised = split.allowing_for_new_groups(scores, numbers)
     in_order = (numbers if split.progress is None else split.progress[numbers]).argsort()
     summary = most_unusual(examples.positions[numbers], scores, len(scores))
     entry = training_entry(examples, split, options, curve, summary, *np.array_split(scores[in_order], 2))

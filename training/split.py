@@ -47,6 +47,12 @@ class Split:
     def method(self) -> str:
         return "cross-fitted" if self.folds else "held-out"
 
+    def allowing_for_new_groups(self, scores: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        """The held-out scores of the rows with these `numbers`, as they should calibrate."""
+        if self.groups is None:
+            return scores
+        return allow_for_new_groups(scores, self.groups[numbers], in_time=self.progress is not None)
+
     def validation_first(self) -> tuple[np.ndarray, int]:
         """The fitting rows, with those that decide when to stop at the front, and how many those are."""
         size = validation_size(len(self.fitting))

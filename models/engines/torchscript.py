@@ -84,6 +84,19 @@ def running() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def compiled_layers(flow: Any) -> Iterator[None]:
+    """For a while the flow runs compiled copies of its layers, which share its weights and skip Python."""
+    plain = flow.layers
+    with compiling():
+        flow.layers = nn.ModuleList(_compile(layer, ()) for layer in plain)
+    try:
+        with torch.jit.optimized_execution(False):
+            yield
+    finally:
+        flow.layers = plain
+
+
 def as_list(outputs: Tensor | Sequence[Tensor]) -> list[Tensor]:
     """What a method returned, whether that is one tensor or several."""
     return [outputs] if isinstance(outputs, Tensor) else list(outputs)

@@ -39,12 +39,12 @@ class Spline(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """`x`, `hidden` and the results have their rows last."""
         bins = self.bins
-        widths = self.knots(hidden, weight[:bins], bias[:bins])
-        heights = self.knots(hidden, weight[bins : 2 * bins], bias[bins : 2 * bins])
+        weights, biases = weight.split(bins), bias.split(bins)  # a gradient passes this quicker than slices
+        widths, heights = self.knots(hidden, weights[0], biases[0]), self.knots(hidden, weights[1], biases[1])
         (source, source_unit), (target, target_unit) = (heights, widths) if invert else (widths, heights)
         # Zero parameters at both ends give slope 1 there, which joins the spline to the identity.
-        slope_weight = nn.functional.pad(weight[2 * bins :], [0, 0, 0, 0, 1, 1])
-        slope_bias = nn.functional.pad(bias[2 * bins :], [0, 0, 1, 1])
+        slope_weight = nn.functional.pad(weights[2], [0, 0, 0, 0, 1, 1])
+        slope_bias = nn.functional.pad(biases[2], [0, 0, 1, 1])
         log_slopes = _project(hidden, slope_weight, slope_bias).view(bins + 1, -1)
 
         cells = x.reshape(1, -1)

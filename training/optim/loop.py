@@ -18,7 +18,7 @@ from flowgauge.training.optim.optimizer import Batch, Optimizer, Smoothing
 # These and the numbers in `plan_for` were chosen by held-out likelihood on five ADBench tables.
 FADING_EPOCHS = 12
 SMOOTHING = Smoothing(0.8, 0.95, 0.15)
-BRISK_SHARE, BRISK_SMOOTHING = 0.7, Smoothing(0.9, 0.95, 0.05)
+BRISK_SHARE, LEAST_BRISK_STEPS, BRISK_SMOOTHING = 0.6, 280, Smoothing(0.9, 0.95, 0.05)
 
 logger = logging.getLogger("flowgauge")
 
@@ -35,7 +35,9 @@ class Plan:
 
     def brisk(self) -> "Plan":
         """Fewer steps. A small network bears more momentum, which makes up for them."""
-        return replace(self, steps=round(BRISK_SHARE * self.steps), smoothing=BRISK_SMOOTHING)
+        return replace(
+            self, steps=max(round(BRISK_SHARE * self.steps), LEAST_BRISK_STEPS), smoothing=BRISK_SMOOTHING
+        )
 
     def rate_at(self, step: int) -> float:
         warm_up = min(1.0, (step + 1) / min(20, 1 + self.steps // 10))

@@ -1,9 +1,10 @@
 """Promised against observed false alarms: calibrate on some rows, and count the alarms on others."""
 
+import math
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-import scipy
 
 from flowgauge.models.calibration import DEFAULT_RATE, Calibration, rows_needed
 from flowgauge.models.manifest import ForwardTest
@@ -38,13 +39,18 @@ def chance_range(check: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     places = check["calibrating"] + 1
     ranks = np.floor(np.array(check["rates"]) * places + 1e-9)
     counts = np.arange(check["fresh"] + 1)
-    # The beta-binomial's probabilities, written out because scipy.stats takes half a second to import.
-    fresh, log_beta, above = check["fresh"], scipy.special.betaln, ranks[:, None]
-    ways = -np.log(fresh + 1) - log_beta(counts + 1, fresh - counts + 1)
-    chances = log_beta(counts + above, fresh - counts + places - above) - log_beta(above, places - above)
+    # The beta-binomial's probabilities, written out because scipy is slow to import.
+    fresh, above = check["fresh"], ranks[:, None]
+    ways = -np.log(fresh + 1) - _log_beta(counts + 1, fresh - counts + 1)
+    chances = _log_beta(counts + above, fresh - counts + places - above) - _log_beta(above, places - above)
     below = np.exp(ways + chances).cumsum(1)
     tail = (1 - CHANCE) / 2
     return (below < tail).sum(1), (below < 1 - tail).sum(1)
+
+
+def _log_beta(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    log_gamma = np.vectorize(math.lgamma)
+    return log_gamma(a) + log_gamma(b) - log_gamma(a + b)
 
 
 def forward_test(
@@ -63,10 +69,11 @@ def forward_test(
     clustering = max(_design_effect(ranks, groups), _design_effect(flagged, groups))
     # The luck of the calibration rows adds to that of the later ones.
     rows = 1 / (1 / len(earlier) + 1 / len(later)) / clustering
-    observed, tail = float(flagged.mean()), (1 - CONFIDENCE) / 2
-    alarms = observed * rows
-    jeffreys = scipy.special.betaincinv(alarms + 0.5, rows - alarms + 0.5, [tail, 1 - tail]).tolist()
-    low, high = min(jeffreys[0], observed), max(jeffreys[1], observed)
+    # Wilson's interval.
+    observed, added = float(flagged.mean()), NormalDist().inv_cdf((1 + CONFIDENCE) / 2) ** 2 / rows
+    reach = (added * (observed * (1 - observed) + added / 4)) ** 0.5
+    low, high = ((observed + added / 2 + side) / (1 + added) for side in (-reach, reach))
+    low, high = min(max(low, 0.0), observed), max(high, observed)  # against rounding
     return ForwardTest(rows=len(later), flagged=int(flagged.sum()), low=low, high=high, rate=rate)
 
 

@@ -1,11 +1,13 @@
 """Fit a table's density by maximum likelihood."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from flowgauge.models.engines import torchscript
 from flowgauge.models.families import family
 from flowgauge.models.layers.weights import seeded
 from flowgauge.models.table.column import Column
@@ -95,7 +97,15 @@ def fit_density(
     plan = plan_for(len(rows) - validation_rows, weights, rate, options.epochs, recipe.effort)
     if recipe.is_brisk:
         plan = plan.brisk()
-    curve = fit(objective, training, validation, plan, options.seed, options.progress, options.checkpoints)
+    # On a small network, Python takes an eighth of each step.
+    with (
+        torchscript.compiled_layers(density.flow)
+        if recipe.is_brisk and device.type == "cpu"
+        else nullcontext()
+    ):
+        curve = fit(
+            objective, training, validation, plan, options.seed, options.progress, options.checkpoints
+        )
 
     with torch.no_grad():
         first = {name: tensor[:ROWS_TO_FINISH] for name, tensor in validation.items()}

@@ -13,8 +13,10 @@ from flowgauge.training.options import Options
 from flowgauge.training.provenance import remember
 from flowgauge.training.record import training_entry
 from flowgauge.training.report.summary import summarise_table
+from flowgauge.training.second_core import meanwhile
 from flowgauge.training.split import Split, allow_for_new_groups
 from flowgauge.training.table.fitting import Fitted, Fitter
+from flowgauge.training.table.scoring.scorer import scores_by_likelihood
 from flowgauge.training.table.selection.examples import Examples
 from flowgauge.training.table.selection.separate_group import separate_share
 
@@ -25,12 +27,16 @@ def train_table(examples: Examples, split: Split, options: Options) -> Model:
     fitter = Fitter(examples, split.fitting, options)
     if split.forward_folds:
         fitter.allow_for_wandering(split.folds)
-    fitted, rate = fitter.fit(split), options.false_alarm_rate
-    calibrating, scores = _calibration_scores(fitter, fitted, split)
-    raised = scores
-    if split.groups is not None:
-        raised = allow_for_new_groups(scores, split.groups[calibrating], in_time=split.progress is not None)
-    calibration = Calibration.fit(raised, rate, split.method)
+    # The folds of a small table take as long as its flow, unless they train flows and must follow it.
+    may_fork = options.may_fork and split.groups is None and not scores_by_likelihood(fitter.columns, options)
+    with meanwhile(
+        lambda: list(map(fitter.fold_scores, split.folds)), may_fork and bool(split.folds)
+    ) as folds:
+        fitted = fitter.fit(split)
+        fold_scores = folds()
+    calibrating, scores = _calibration_scores(fitter, fitted, split, fold_scores)
+    raised = split.allowing_for_new_groups(scores, calibrating)
+    calibration = Calibration.fit(raised, options.false_alarm_rate, split.method)
     if options.segment is not None:
         index = examples.index_of(options.segment)
         calibration = SegmentedCalibration.split(
@@ -61,12 +67,14 @@ def train_table(examples: Examples, split: Split, options: Options) -> Model:
     return Model(fitted.module, manifest, device=str(distributed.training_device(options.device)))
 
 
-def _calibration_scores(fitter: Fitter, fitted: Fitted, split: Split) -> tuple[np.ndarray, np.ndarray]:
+def _calibration_scores(
+    fitter: Fitter, fitted: Fitted, split: Split, fold_scores: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
     """The calibration rows' numbers, and their scores from a model that never saw them."""
     if not split.folds:
         return split.held_out, fitted.scores(fitter.rows[split.held_out])
     numbers = np.concatenate([fold.held_out for fold in split.folds])
-    scores = np.concatenate([fitter.fold_scores(fold) for fold in split.folds])
+    scores = np.concatenate(fold_scores)
     # Fresh copies of a repeated row get the final model's score, and must still tie with it.
     repeated = pd.DataFrame(fitter.rows[numbers]).duplicated(keep=False).to_numpy()
     if repeated.any():

@@ -30,7 +30,7 @@ class Source(NamedTuple):
 
 def open_text(source: Source) -> io.TextIOWrapper:
     telling = _telling_bytes(source)
-    encoding = _detect(telling, _ENCODINGS)
+    encoding = _detect(telling, _ENCODINGS) if telling else "ascii"
     if encoding is None or (encoding == "Windows-1252" and _NOT_CP1252.search(telling)):
         encoding = _detect(telling, _OLD_ENCODINGS) or encoding
     if encoding is None:
@@ -45,7 +45,7 @@ def _detect(content: bytes, encodings: list[str]) -> str | None:
 
 
 def _telling_bytes(source: Source) -> bytes:
-    """Bytes that show the encoding. The first accent may come after a million plain rows."""
+    """Bytes that show the encoding, if any. The first accent may come after a million plain rows."""
     with source.open() as stream:
         while block := stream.read(_BLOCK_BYTES):
             if b"\0" in block[:4] or block.count(b"\0", 0, 64) > 8:  # UTF-16 or UTF-32
@@ -53,7 +53,7 @@ def _telling_bytes(source: Source) -> bytes:
             if not block.isascii():
                 lines = (block + stream.readline(_BLOCK_BYTES)).splitlines()
                 return b"\n".join(line for line in lines if not line.isascii())
-    return b"plain text"
+    return b""
 
 
 @lru_cache
