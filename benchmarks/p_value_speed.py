@@ -21,7 +21,7 @@ from benchmarks.accuracy import load_task
 from flowgauge import FlowDetector
 from flowgauge.models.model import Model
 
-TABLES = ("skin", "donors", "magic.gamma", "ALOI", "celeba", "campaign")
+TABLES = ("skin", "http", "smtp", "donors", "magic.gamma", "ALOI", "celeba", "campaign")
 BATCH_ROWS = 10_000
 
 
