@@ -1,6 +1,6 @@
 # CPU image:   docker build -t flowgauge:0.1.0 .
 # CUDA image:  docker build -t flowgauge:0.1.0-cuda --build-arg TORCH_BACKEND= .
-FROM python:3.11.14-slim-bookworm AS base
+FROM python:3.14.8-slim-trixie AS base
 ENV PATH=/opt/venv/bin:$PATH
 
 

@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Where check-versions keeps its environments, which take several gigabytes each.
@@ -20,8 +20,10 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p flowgauge
 
+# PyOD needs numba, which does not yet run with the newest numpy.
 bench-install: .venv/.installed
-	$(PIP) --editable '.[bench,images,text]'
+	grep -v '^numpy=' constraints.txt >.venv/bench-constraints.txt
+	$(PIP:constraints.txt=.venv/bench-constraints.txt) --editable '.[bench,images,text]'
 
 # Checks and times every kind on a GPU. `make gpu DEVICE=cpu` runs the same script at small sizes.
 DEVICE ?= cuda

@@ -102,5 +102,5 @@ def _requirements(manifest: Manifest) -> list[str]:
     requirements = [Requirement(line) for line in metadata.requires("flowgauge") or ()]
     names = [r.name for r in requirements if r.marker is None or r.marker.evaluate({"extra": ""})]
     names += load_schema(manifest["schema"]).requires
-    # A local version, as in 2.13.0+cpu, names a build that the public index does not have.
+    # A local version, as in 2.15.0+cpu, names a build that the public index does not have.
     return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in names if name != "bentoml"]

@@ -4,18 +4,15 @@ import multiprocessing
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TypeVar
 
 import torch
 
 from flowgauge.models.engines.devices import usable_cores
 from flowgauge.training.optim import distributed
 
-Result = TypeVar("Result")
-
 
 @contextmanager
-def meanwhile(work: Callable[[], Result], may_fork: bool) -> Iterator[Callable[[], Result]]:
+def meanwhile[Result](work: Callable[[], Result], may_fork: bool) -> Iterator[Callable[[], Result]]:
     """Yields a function that gives the result of `work`, which must change nothing.
 
     A fork is safe only in a process of flowgauge's own, and one that has not used a GPU. Elsewhere, or if

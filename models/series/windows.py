@@ -23,7 +23,8 @@ class Readings(NamedTuple):
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        keys = None if parts[0].keys is None else np.concatenate([part.keys for part in parts])
+        own_keys = [part.keys for part in parts if part.keys is not None]
+        keys = np.concatenate(own_keys) if own_keys else None
         return cls(np.concatenate([part.values for part in parts]), keys)
 
     def take(self, rows: np.ndarray) -> "Readings":

@@ -110,7 +110,7 @@ def distinct_cells(cells: pa.Array) -> tuple[list[Any], np.ndarray]:
 
 def as_text(value: object) -> str | None:
     """A cell as a category's name, or None for a gap. 7.0 is "7": gaps turn whole numbers into floats."""
-    if isinstance(value, float | np.floating) and value.is_integer():
+    if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     text = "" if value is None else spell(value) if isinstance(value, list | dict) else str(value).strip()
     if text.endswith("0") and (whole := _WHOLE_NUMBER_WITH_POINT.fullmatch(text)):

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from flowgauge.models.errors import InputError
 
-Frame: TypeAlias = pd.DataFrame | pa.Table
-Names: TypeAlias = Sequence[str]
+Frame: TypeAlias = pd.DataFrame | pa.Table  # noqa: UP040 - isinstance refuses a `type`
+type Names = Sequence[str]
 
 
 def as_table(data: Any) -> pd.DataFrame | np.ndarray:

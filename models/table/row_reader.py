@@ -203,7 +203,7 @@ class RowReader:
         if not all_finite(rows) and (infinite := np.isinf(rows)).any():
             row, index = np.argwhere(infinite)[0]
             name = self.columns[index].field
-            raise InputError(f"{place(row)}, column {name!r}: infinity is not a usable number")
+            raise InputError(f"{place(int(row))}, column {name!r}: infinity is not a usable number")
         return rows
 
 

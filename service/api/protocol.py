@@ -1,6 +1,6 @@
 """The requests and replies of the HTTP API: the one definition behind validation, OpenAPI and clients."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema
 
@@ -126,10 +126,7 @@ class ErrorReply(BaseModel):
     error: str = Field(description="One sentence naming the cause, and the row and column if there is one")
 
 
-Shape = TypeVar("Shape", bound=BaseModel)
-
-
-def validate(shape: type[Shape], fields: Any, strict: bool | None = None) -> Shape:
+def validate[Shape: BaseModel](shape: type[Shape], fields: Any, strict: bool | None = None) -> Shape:
     """`fields` as a request of that shape, or an InputError of one sentence."""
     try:
         return shape.__pydantic_validator__.validate_python(fields, strict=strict)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 import numpy as np
@@ -35,8 +35,6 @@ LAYERS_COST = 16  # and one row to show at every layer
 MAX_FORECAST_ROWS = 10_000  # each waits for the one before, and takes a model call of its own
 _JOINING = frozenset(("ids", "id_column", "row_errors"))
 
-Shape = TypeVar("Shape", bound=RowsRequest)
-
 
 class Submission(NamedTuple):
     runner: Runner
@@ -48,7 +46,7 @@ class Submission(NamedTuple):
 
 
 @cache
-def _without_options(shape: type[Shape]) -> Shape:
+def _without_options[Shape: RowsRequest](shape: type[Shape]) -> Shape:
     return validate(shape, {"inputs": []})
 
 
@@ -95,7 +93,9 @@ class Reader:
             call.check_wanted()
             return await json_bodies.parse_in_slices(body, self._settings.max_rows)
 
-    async def rows(self, call: Call, shape: type[Shape], kind: bytes) -> tuple[Shape, Submission]:
+    async def rows[Shape: RowsRequest](
+        self, call: Call, shape: type[Shape], kind: bytes
+    ) -> tuple[Shape, Submission]:
         """The request's options and its rows."""
         body, call.body = call.body, b""
         if kind != JSON:

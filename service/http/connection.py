@@ -67,7 +67,7 @@ class Connection(HttpToolsProtocol):
         self.flow.unparsed, self.cycle = b"", self._answering
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if len(data) <= SLICE_BYTES and not self.pipeline:
             self._parse(data)
         else:

@@ -51,6 +51,7 @@ class ShortcutConnection(Connection):
             (path := _PATHS.get(self.url))
             and (self.cycle is None or self.cycle.response_complete)
             and (length := int(fields.get(b"content-length", 0))) <= SMALL_BODY_BYTES
+            and b"host" in fields  # uvicorn refuses a request without one
             and self.asgi_headers.isdisjoint(fields)
             and not self.flow.write_paused
             and not self._is_stopping

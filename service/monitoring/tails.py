@@ -37,7 +37,7 @@ def _central_range(column: Column) -> tuple[float, float, float]:
     if column.kind == "category":  # with no order, its tail is the categories that have no name
         unnamed = values - at_level[: len(column.categories)].sum()
         is_rare = unnamed <= 2 * TAIL * values
-        return (-np.inf, len(column.categories) - 1, unnamed) if is_rare else (-np.inf, np.inf, 0)
+        return (-np.inf, len(column.categories) - 1, int(unnamed)) if is_rare else (-np.inf, np.inf, 0)
 
     # A bin holds the numbers past one edge, up to and including the next.
     ends, in_bin = np.union1d(levels, edges)[:, None], in_bin[: len(edges)]

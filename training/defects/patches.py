@@ -74,7 +74,7 @@ def describe_patches(
                 bar.update()
         order, patches = random.permutation(len(owners)), torch.from_numpy(np.concatenate(sample))
         del sample
-        patches = patches[order]
+        patches = patches[torch.from_numpy(order)]
         yield Patches(patches, np.array(owners)[order], np.array(prints), file, offsets)
 
 

@@ -110,7 +110,7 @@ def _barely_kept(column: Column) -> np.ndarray:
     rows as "other" too gives the share that leaving each row out would (Good and Turing).
     """
     counts = np.array(column.counts[1 : 1 + len(column.categories)], dtype=np.int64)
-    return np.where(counts <= min(counts.min(initial=BARELY) + 1, BARELY), counts, 0)
+    return np.where(counts <= min(int(counts.min(initial=BARELY)) + 1, BARELY), counts, 0)
 
 
 def _events(column: Column) -> list[str]:

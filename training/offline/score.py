@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,6 @@ from flowgauge.training.pipeline import Batches, Events, pipeline
 
 REASONS = 3
 
-Batch = TypeVar("Batch")
-
 
 def read_rows(model: Model, data: Path, history: Path | None = None) -> Batches:
     """Each batch of the file as read, and as the model's rows. `history` holds the rows before the file's."""
@@ -30,7 +28,7 @@ def read_rows(model: Model, data: Path, history: Path | None = None) -> Batches:
     return one_ahead(source.read_batches_after(model.schema, data, history))
 
 
-def one_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+def one_ahead[Batch](batches: Iterator[Batch]) -> Iterator[Batch]:
     """Makes each batch in a thread while the caller works on the one before, so that no core waits."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, batches, None)

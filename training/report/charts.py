@@ -3,12 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 
 Values = Sequence[float] | np.ndarray
-Place = TypeVar("Place", float, np.ndarray)
 LARGE = 1e300  # coordinates are kept within this, so that their differences are finite
 
 
@@ -106,8 +105,8 @@ class Chart:
         moves = np.r_[True, np.diff(spots, axis=0).any(1)][: len(spots)]
         return " ".join(f"{x:g},{y:g}" for x, y in spots[moves].tolist())
 
-    def _across(self, place: Place) -> Place:
+    def _across[Place: (float, np.ndarray)](self, place: Place) -> Place:
         return self.left + place * (self.right - self.left)
 
-    def _up(self, place: Place) -> Place:
+    def _up[Place: (float, np.ndarray)](self, place: Place) -> Place:
         return self.bottom - place * (self.bottom - self.top)

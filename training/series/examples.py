@@ -143,7 +143,7 @@ def _progress(readings: Readings, groups: np.ndarray, window: int) -> np.ndarray
     short = np.flatnonzero(lengths < WINDOWS_IN_A_SERIES * window)
     short = short[readings.values[starts[short], TIME].argsort(kind="stable")]
     places = np.full(len(lengths), np.nan)
-    places[short] = (lengths[short].cumsum() - lengths[short]) / max(1, lengths[short].sum())
+    places[short] = (lengths[short].cumsum() - lengths[short]) / max(1, int(lengths[short].sum()))
     return np.where(np.isnan(places[groups]), progress, places[groups])
 
 

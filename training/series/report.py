@@ -54,7 +54,7 @@ def report_section(model: Model) -> dict[str, Any]:
     shown = model.manifest["training"]["summary"]["excerpt"]
     scores, threshold = np.array(shown["scores"]), model.calibration.threshold()
     rows, alarms = np.arange(1 - len(scores), 1), scores > threshold
-    across = Axis("rows before the last", rows[0], 0)
+    across = Axis("rows before the last", int(rows[0]), 0)
     score_chart = Chart(
         "The score of the last training rows",
         across,

@@ -29,7 +29,7 @@ def audit_texts(data: TrainingData, options: Options, explained: int) -> pd.Data
     check_count(len(distinct))
     embedder, is_kept = Embedder(options), np.isin(distinct, repeats.kept(options.seed))
     embeddings, kept = embedder([strings[at] for at in distinct]), distinct[is_kept]
-    references, others = embeddings[np.flatnonzero(is_kept)], embeddings[np.flatnonzero(~is_kept)]
+    references, others = embeddings[torch.from_numpy(is_kept)], embeddings[torch.from_numpy(~is_kept)]
     folds = assign_folds(len(kept), kin(references, texts.groups, kept), options.seed)
     scores = np.empty(len(distinct))
     scorer, scores[is_kept] = fit_scorer(references, folds, None, options)
@@ -38,7 +38,7 @@ def audit_texts(data: TrainingData, options: Options, explained: int) -> pd.Data
 
     top = results.index[results["rank"] <= min(explained, len(kept) // 2)].tolist()
     is_kept[twins[top]] = False
-    without_top = refit(scorer, embeddings[np.flatnonzero(is_kept)], options.seed)
+    without_top = refit(scorer, embeddings[torch.from_numpy(is_kept)], options.seed)
     schema = TextSchema(embedder.tokenizer, name)
     engine = torch_engine(embedder.encoder.to(embedder.device), "forward", embedder.device, 0, count_tokens)
 

@@ -104,7 +104,7 @@ def _fit_field(
     embeddings = embedder(strings)
     illegible = Illegible.fit(embedder.tokenizer, torch.from_numpy(embedder.tokenizer(strings)))
     is_kept, own = np.isin(needed, kept), needed.searchsorted(first[rows])
-    references = embeddings[np.flatnonzero(is_kept)]
+    references = embeddings[torch.from_numpy(is_kept)]
     folds = assign_folds(len(needed), kin(embeddings, split.groups, needed), options.seed)
     classes = None if texts.classes is None else texts.classes[kept]
     scorer, unseen = fit_scorer(references, folds[is_kept], classes, options)

@@ -52,7 +52,7 @@ def cross_fit_scorer(
 
 def refit(like: TextScorer, embeddings: Tensor, seed: int) -> TextScorer:
     """A scorer of other texts, on the same scale."""
-    points = normalize(embeddings[np.random.default_rng(seed).permutation(len(embeddings))], dim=1)
+    points = normalize(embeddings[np.random.default_rng(seed).permutation(len(embeddings)).tolist()], dim=1)
     scorer = _fit(points, None, len(like.references), seed)
     scorer.usual, scorer.gains = like.usual, like.gains
     return scorer
@@ -77,7 +77,7 @@ def _fit(points: Tensor, classes: np.ndarray | None, texts: int, seed: int) -> T
         known, count = np.flatnonzero(labels >= 0)[:MOST_CLASSIFIED], max(1, int(labels.max()) + 1)
         bias[index, :count] = 0
         own = torch.tensor(labels[known])
-        topics[:, index, :count] = fit_classifier(centred[known], own, torch.zeros(count))
+        topics[:, index, :count] = fit_classifier(centred[known.tolist()], own, torch.zeros(count))
     prototypes = normalize(torch.from_numpy(average @ points.numpy()), dim=1)
     usual, gains = torch.zeros(3), torch.ones(3)
     return TextScorer(points, prototypes, torch.tensor(neighbours), centre, topics, bias, usual, gains)

@@ -42,7 +42,7 @@ def read_delimited(source: Source) -> Iterator[pa.Table]:
 
 def filled_rows(columns: Iterable[pa.ChunkedArray]) -> np.ndarray:
     """Which rows have anything written in them."""
-    filled = np.False_
+    filled: np.ndarray | np.bool = np.False_
     for cells in columns:
         filled = filled | np.array(pc.not_equal(pc.utf8_trim_whitespace(cells), "").fill_null(False))
         if filled.all():

@@ -4,7 +4,7 @@ import ast
 import json
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from flowgauge.models.table.cells import CellError, as_text
 
 Key = str | int  # a record's key, or a position in a list
-Cells: TypeAlias = pa.Array | list[Any]
+type Cells = pa.Array | list[Any]
 
 
 def take_apart(cells: Cells, keys: list[Key]) -> dict[Key, Cells]:

@@ -157,7 +157,7 @@ def test_lists_and_the_gap_between_two_timestamps(page, server):
     settle(page)
     click(page, "latent", 0.5, 0.5)
     start, *load, seconds = typed_row(page)
-    row = {"start": start, "load": load, "end": str(np.datetime64(start) + int(seconds))}
+    row = {"start": start, "load": load, "end": str(np.datetime64(start) + np.timedelta64(int(seconds), "s"))}
     score = server.post("/log_prob", inputs=[row], model="trips")["score"]
     assert 300 <= seconds <= 900
     assert float(page.locator("#verdict .score").inner_text()) == pytest.approx(score[0], rel=1e-4)

@@ -81,7 +81,7 @@ def test_every_spelling_of_a_request_is_scored(connect, score, name):
 def test_requests_are_answered_in_order_however_they_are_cut(running, names, data):
     wrong = request(body=b"{")
     stream = b"".join(
-        SPELLINGS.get(name, wrong).replace(b"host: x", b"x-request-id: %d" % index, 1)
+        SPELLINGS.get(name, wrong).replace(b"host: x", b"host: x\r\nx-request-id: %d" % index, 1)
         for index, name in enumerate(names)
     )
     cuts = sorted(data.draw(st.lists(st.integers(0, 1000), max_size=6)))
@@ -105,6 +105,7 @@ REFUSALS = {
         "limit",
     ),
     "too long": (request(content_length=MAX_BODY_BYTES + 1), 413, "limit"),
+    "no host": (request().replace(b"host: x\r\n", b""), 400, "not valid HTTP"),
     "two lengths": (request(transfer_encoding="chunked"), 400, "not valid HTTP"),
     "bad chunk": (request(body=b"zz\r\n", **CHUNKED), 400, "not valid HTTP"),
     "not HTTP": (b"hello\r\n\r\n", 400, "not valid HTTP"),

@@ -145,5 +145,5 @@ def _cells(positions: Tensor, size: int) -> tuple[Tensor, Tensor]:
 
     centres = torch.tensor(np.array([points[cell].mean(0) for cell in cells]))
     distances = torch.cdist(centres, positions)
-    distances[np.repeat(range(len(cells)), list(map(len, cells))), np.concatenate(cells)] = -1
+    distances.numpy()[np.repeat(range(len(cells)), list(map(len, cells))), np.concatenate(cells)] = -1
     return centres, distances.topk(min(size, len(positions)), largest=False).indices

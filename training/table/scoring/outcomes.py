@@ -174,7 +174,7 @@ def _pairs(
         counts = np.bincount(codes[a] * sizes[b] + codes[b], minlength=sizes[a] * sizes[b]).reshape(
             sizes[a], -1
         )
-        return max(counts.max(0).sum(), counts.max(1).sum()) >= DECIDED * len(groups)
+        return bool(max(counts.max(0).sum(), counts.max(1).sum()) >= DECIDED * len(groups))
 
     powers = {
         (a, b): np.mean(judge(a, b, codes[a, :1000], np.roll(codes[b, :1000], 1))[0] > RULE_NATS)
