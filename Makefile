@@ -1,6 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALLER ?= $(BIN)/python -m pip install
+PIP := $(INSTALLER) --quiet --constraint constraints.txt
 # Where check-versions keeps its environments, which take several gigabytes each.
 ENVS ?= $(HOME)/.cache/flowgauge-versions
 UV := $(ENVS)/uv/bin/uv

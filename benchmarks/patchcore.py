@@ -52,6 +52,7 @@ class PatchCore:
         self.lengths = self.memory.square().sum(1)
 
     @torch.no_grad()
+    @torch.backends.cudnn.flags(enabled=True, allow_tf32=True)  # torch's default, which flowgauge turns off
     def __call__(self, files: list[Path]) -> Tensor:
         """The heat maps."""
         images = [

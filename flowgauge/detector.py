@@ -285,6 +285,14 @@ class FlowDetector(OutlierMixin, BaseEstimator):
             return [*(to_python(point, latent=True) for point in path), to_python(rows)]
         return to_python(rows)
 
+    def compile(self) -> Self:
+        """On a GPU, fuse the model's kernels, which pays where many large batches follow.
+
+        As with `torch.compile`, the first batch of each size then takes seconds. A CPU is not affected.
+        """
+        self._model.fuse_kernels()
+        return self
+
     def save(self, path: PathLike, candidate: bool = False) -> Path:
         """Add this model to the folder as its newest version, and return the folder.
 

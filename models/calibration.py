@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowgauge.models.errors import InputError
+from flowgauge.models.host import count_below
 from flowgauge.models.manifest import CalibrationEntry
 
 DEFAULT_RATE = 0.01
 ROUNDING = 2e-5  # of a score; about what float32 sums differ by between engines
-WORTH_SORTING = 128  # from this many scores, a search in order timed quicker on the benchmarks' machine
 
 
 class Verdicts(NamedTuple):
@@ -55,11 +55,7 @@ class Calibration:
 
     def p_values(self, scores: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """(1 + calibration scores at least as high) / (n + 1). Only segments need the `rows`."""
-        if len(scores) < WORTH_SORTING:
-            return self._p_values[self.scores.searchsorted(scores)]
-        order, p_values = scores.argsort(), np.empty(len(scores))
-        p_values[order] = self._p_values[self.scores.searchsorted(scores[order])]
-        return p_values
+        return self._p_values[count_below(self.scores, scores)]
 
     def is_ood(self, p_values: np.ndarray, rate: float | None = None) -> np.ndarray:
         """The verdicts at `rate`, or at the model's own."""

@@ -76,6 +76,7 @@ class Model:
         self._graphs = dict(graphs or {})
         self._threads = threads or usable_cores()
         self._engines: dict[str, Engine] = {}
+        self._fuses = False
         self._preparing = threading.Lock()
         self._random = np.random.default_rng()
         self._generators = {
@@ -172,10 +173,16 @@ class Model:
         # Beside a GPU, the CPU is worth trying only for light rows, and not worth a conversion.
         tries_cpu = self._may_use_cpu and not self.schema.is_costly and any(self._graphs.values())
         graph = self.graph(method) if self.device.type == "cpu" or tries_cpu else None
-        example = self.example(method)
+        example, threads, lengths = self.example(method), self._threads, self.schema.lengths
         return fastest_engine(
-            self.module, method, example, graph, self.device, chunk_rows, self._threads, self.schema.lengths
+            self.module, method, example, graph, self.device, chunk_rows, threads, lengths, self._fuses
         )
+
+    def fuse_kernels(self) -> None:
+        """From now on a GPU compiles each method for each size of batch, when that first comes."""
+        if self.device.type == "cuda" and not self._fuses:
+            with self._preparing:
+                self._fuses, self._engines = True, {}
 
     def warm_up(self) -> None:
         for method in self.fast_methods:

@@ -5,6 +5,7 @@ row. Each such clump is therefore treated as a group.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import scipy
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from flowgauge.training.split import Split, split_groups
+from flowgauge.training.threads import in_threads
 
 MOST_COPIES = 12  # a larger clump is a state that the source keeps returning to
 GAP = 2.5  # the nearest row outside a clump is this many times as far as the farthest within it
@@ -56,20 +58,28 @@ def find_clumps(values: np.ndarray) -> np.ndarray | None:
     return clumps if clumps.max() >= LEAST_ROWS // MOST_COPIES else None
 
 
-@np.errstate(all="ignore")  # a column too wide for floats is refused later, by name
 def _standardise(values: np.ndarray) -> tuple[Tensor, float] | None:
     """The columns with many values, and the finest step that any of them typically takes."""
-    columns, steps = [], []
+    indices, middles, spreads, steps = [], [], [], []
+    quiet = partial(np.errstate, all="ignore")  # a column too wide for floats is refused later, by name
     for index in np.random.default_rng(0).permutation(values.shape[1])[:MAX_COLUMNS]:
-        cells = values[:, index].astype(np.float64)
-        distinct = np.unique(cells[:REACH][~np.isnan(cells[:REACH])])
-        if len(distinct) >= LEAST_VALUES:
-            low, middle, high = np.quantile(distinct, [0.05, 0.5, 0.95])
-            columns.append(np.nan_to_num((cells - middle) / (high - low)).clip(-3, 3).astype(np.float32))
-            steps.append(np.median(np.diff(distinct)) / (high - low))
-    if len(columns) < LEAST_COLUMNS:
+        cells = values[:REACH, index].astype(np.float64)
+        if len(distinct := np.unique(cells[~np.isnan(cells)])) >= LEAST_VALUES:
+            with quiet():
+                low, middle, high = np.quantile(distinct, [0.05, 0.5, 0.95])
+                spreads.append(high - low)
+                steps.append(np.median(np.diff(distinct)) / (high - low))
+            indices.append(index)
+            middles.append(middle)
+    if len(indices) < LEAST_COLUMNS:
         return None
-    return torch.from_numpy(np.stack(columns, 1)), max(float(min(steps)), 1e-4)
+
+    @quiet()
+    def scaled(part: np.ndarray) -> np.ndarray:
+        return np.nan_to_num((part[:, indices] - middles) / spreads).clip(-3, 3).astype(np.float32, "C")
+
+    parts = in_threads(scaled, np.array_split(values, 1 + len(values) // REACH), len(values))
+    return torch.from_numpy(np.concatenate(parts)), max(float(min(steps)), 1e-4)
 
 
 def _links(points: Tensor, start: int, size: int, step: float) -> Tensor:

@@ -30,7 +30,7 @@ def main() -> None:
             *races.encoders(models, device),
             races.training(device),
         ]
-    print_table("Speed", ["case", "peer", "flowgauge, ms", "the peer's", "ratio"], rows)
+    print_table("Speed", races.HEADER, rows)
     print(f"\nAll of that took {time.perf_counter() - started:.0f} s.")
 
 

@@ -93,9 +93,12 @@ def as_columns(maps: list[DefectMap]) -> dict[str, np.ndarray]:
 
 def _boxes(finding: Finding, threshold: float) -> list[Box]:
     """One for each group of patches that stand out where the heat passes the threshold, the hottest first."""
+    is_hot = finding.heat.astype(np.float64) > threshold
+    if not is_hot.any():
+        return []
     from scipy import ndimage  # slow to import
 
-    regions, count = ndimage.label(finding.heat.astype(np.float64) > threshold, TOUCHING)
+    regions, count = ndimage.label(is_hot, TOUCHING)
     peaks = np.r_[0, ndimage.maximum(finding.distances, regions, np.arange(1, count + 1))][regions]
     stands_out = (regions > 0) & (finding.distances >= np.minimum(peaks, (3 * threshold + peaks) / 4))
     groups, _ = ndimage.label(ndimage.binary_dilation(stands_out, TOUCHING), TOUCHING)  # across small gaps

@@ -12,6 +12,8 @@ from flowgauge.models.engines import onnx_runtime
 from flowgauge.models.engines.choice import Engine, torch_engine
 from flowgauge.models.model import Model
 
+GPU_IMAGES = 32  # at once
+
 
 class DefectsModel(Model):
     schema: DefectsSchema
@@ -26,7 +28,7 @@ class DefectsModel(Model):
 
     def _prepare(self, method: str) -> Engine:
         if self.device.type == "cuda":  # a CUDA graph has one shape
-            return torch_engine(self.module, method, self.device, self.schema.chunk_rows)
+            return torch_engine(self.module, method, self.device, GPU_IMAGES)
         return super()._prepare(method)
 
     def _run(self, method: str, rows: np.ndarray) -> list[np.ndarray]:
@@ -35,7 +37,8 @@ class DefectsModel(Model):
     def inspect(self, rows: np.ndarray, rate: float | None = None) -> tuple[Verdicts, list[Finding]]:
         engine = self.engine("patches")
         threads = self._threads if engine.name == "onnxruntime" else 1  # torch has threads of its own
-        log_prob, score, findings = self.schema.inspect(engine.run, rows, threads)
+        together = GPU_IMAGES if self.device.type == "cuda" else 1
+        log_prob, score, findings = self.schema.inspect(engine.run, rows, threads, together)
         p_value = self.calibration.p_values(score)
         return Verdicts(log_prob, score, p_value, self.calibration.is_ood(p_value, rate)), findings
 

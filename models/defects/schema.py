@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import batched, groupby
 from typing import Any
 
 import numpy as np
@@ -101,33 +102,38 @@ class DefectsSchema(Pictures):
             source[at] if isinstance(source[at], str) else images.as_base64(at, self.white) for at in indices
         ]
 
-    def over_tiles(self, run: RunTiles, rows: np.ndarray, threads: int) -> Iterator[torch.Tensor]:
-        """For each image, what `run` gives for its patches, as [1, rows, columns, values].
+    def over_tiles(
+        self, run: RunTiles, rows: np.ndarray, threads: int, together: int = 1
+    ) -> Iterator[torch.Tensor]:
+        """What `run` gives for the images' patches, in stacks of [images, rows, columns, values].
 
-        Each tile runs alone, so its result cannot depend on the others, and the threads stay evenly busy.
+        A GPU takes up to `together` images of one size at once. A CPU's threads take one each.
         """
 
         def run_one(tile: torch.Tensor) -> torch.Tensor:
             outputs = run(tile.contiguous().numpy())
             return torch.from_numpy(np.concatenate([own.reshape(*own.shape[:3], -1) for own in outputs], 3))
 
-        tiles = [cut(torch.from_numpy(image)[None], self.layout) for image in rows]
+        stacks = [np.stack(part) for _, alike in groupby(rows, np.shape) for part in batched(alike, together)]
+        tiles = [cut(torch.from_numpy(stack), self.layout) for stack in stacks]
         with ThreadPoolExecutor(threads, "flowgauge-tiles") as pool:
             results = pool.map(run_one, [tile for own in tiles for tile in own])
-            for image, own in zip(rows, tiles, strict=True):
-                yield join([next(results) for _ in own], image.shape[0], image.shape[1], self.layout)
+            for stack, own in zip(stacks, tiles, strict=True):
+                yield join([next(results) for _ in own], stack.shape[1], stack.shape[2], self.layout)
 
     def inspect(
-        self, run: RunTiles, rows: np.ndarray, threads: int
+        self, run: RunTiles, rows: np.ndarray, threads: int, together: int = 1
     ) -> tuple[np.ndarray, np.ndarray, list[Finding]]:
         """Each image's `log_prob`, its `score` and where it is unusual, from what `run` gives for tiles."""
-        log_probs, scores, findings = [], [], []
-        for image, both in zip(rows, self.over_tiles(run, rows, threads), strict=True):
+        log_probs, scores, heats, distances = [], [], [], []
+        for both in self.over_tiles(run, rows, threads, together):
             log_prob, score, heat = summarise(both[..., 0], both[..., 1])
-            log_probs.append(log_prob.item())
-            scores.append(score.item())
-            findings.append(Finding(heat[0].numpy(), both[0, ..., 1].numpy(), image.original))
-        return np.array(log_probs), np.array(scores), findings
+            log_probs += log_prob.tolist()
+            scores += score.tolist()
+            heats += list(heat.numpy())
+            distances += list(both[..., 1].numpy())
+        sizes = (image.original for image in rows)
+        return np.array(log_probs), np.array(scores), list(map(Finding, heats, distances, sizes))
 
     def explain(self, scores_of: Score, rows: np.ndarray, top: int) -> list[Reasons]:
         raise InputError("an image has no columns to blame; ask for its maps, which show where it is unusual")

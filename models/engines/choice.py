@@ -1,11 +1,12 @@
 """Give a method the fastest engine that agrees with torch."""
 
 import logging
+import math
 import timeit
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ TOLERANCE = 1e-4
 # Timed with MiniLM on one core: a call costs as much as 20 tokens, and past 512 they leave the cache.
 CALL_TOKENS, CHUNK_TOKENS = 20, 512
 GPU_CHUNKS = 64  # as many times more tokens, to fill a GPU
+LANES = 4  # chunks in flight on a GPU at once, so that one's copies overlap another's arithmetic
 
 logger = logging.getLogger("flowgauge")
 
@@ -116,10 +118,12 @@ def fastest_engine(
     chunk_rows: int,
     threads: int,
     lengths: Lengths | None = None,
+    fuses: bool = False,
 ) -> Engine:
     """CUDA graphs on a GPU and the ONNX `graph` on a CPU; torch itself in place of one that fails.
 
-    Given both a GPU and a graph, each engine gets the batch sizes at which it is the quicker.
+    Given both a GPU and a graph, each engine gets the batch sizes at which it is the quicker. With `fuses`,
+    a GPU's kernels are compiled for each batch size when it first comes.
     """
     reference = torch_engine(module, method, device, chunk_rows, lengths)
     checked = partial(_checked, reference=reference, method=method, example=example)
@@ -133,12 +137,26 @@ def fastest_engine(
     if lengths is not None:  # a CUDA graph cannot follow shapes that depend on the rows
         return reference
     largest = _gpu_rows(chunk_rows)
-    on_gpu = checked("cuda-graphs", lambda: CudaGraphEngine(module, method, example, largest, device))
-    on_gpu = on_gpu or reference
-    return on_gpu if on_cpu is None else split_by_size(on_cpu, on_gpu, example, chunk_rows)
+    lanes = [largest] * LANES
+
+    def recorded(sizes: list[int], fuses: bool) -> Engine | None:
+        return checked("cuda-graphs", partial(CudaGraphEngine, module, method, example, sizes, device, fuses))
+
+    smaller = sorted({max(1, largest // part) for part in (4, 8, 16, 64, 1024)} | {1})
+    plain = recorded(smaller + lanes, False) or reference
+    fused = cache(lambda size: recorded(lanes if size == largest else [size], True) or plain)
+
+    def run_fused(rows: np.ndarray) -> list[np.ndarray]:
+        return fused(min(largest, 4 ** math.ceil(math.log2(len(rows)) / 2))).run(rows)
+
+    run = run_fused if fuses else plain.run
+    if on_cpu is None:
+        return Engine(plain.name, run)
+    cpu_rows = rows_quicker_on_cpu(on_cpu, plain, example, chunk_rows)
+    return Engine(plain.name, lambda rows: (on_cpu.run if len(rows) <= cpu_rows else run)(rows), cpu_rows)
 
 
-def split_by_size(on_cpu: Engine, on_gpu: Engine, example: np.ndarray, most: int) -> Engine:
+def rows_quicker_on_cpu(on_cpu: Engine, on_gpu: Engine, example: np.ndarray, most: int) -> int:
     """A GPU takes as long over one row as over hundreds, so up to `most` stay on the CPU while it leads."""
     cpu_rows, count = 0, 1
     while count <= most:
@@ -146,7 +164,7 @@ def split_by_size(on_cpu: Engine, on_gpu: Engine, example: np.ndarray, most: int
         if _seconds(on_cpu, rows) >= _seconds(on_gpu, rows):
             break
         cpu_rows, count = count, 2 * count
-    return Engine(on_gpu.name, lambda rows: (on_cpu if len(rows) <= cpu_rows else on_gpu).run(rows), cpu_rows)
+    return cpu_rows
 
 
 def _seconds(engine: Engine, rows: np.ndarray) -> float:

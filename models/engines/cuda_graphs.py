@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from flowgauge.models.engines import torchscript
+from flowgauge.models.engines.fusion import fuse
 from flowgauge.models.engines.kernels import with_fewer_kernels
 
-LANES = 3  # chunks in flight at once, so that one's copies overlap another's arithmetic
 # Results up to this size come back in pinned memory, which torch reuses but never returns to the system.
 MAX_PINNED_BYTES = 2**26
 CONVERT_ON_GPU_BYTES = 2**18  # from here rows travel in their own type, at the cost of one more kernel
@@ -36,6 +36,10 @@ def own_cublas_workspace() -> Iterator[None]:
         torch._C._cuda_clearCublasWorkspaces()
 
 
+def _filled(example: np.ndarray, size: int, device: torch.device) -> Tensor:
+    return torch.tensor(np.resize(example, (size, *example.shape[1:])), device=device)
+
+
 class _Recording:
     """One batch size, with its own stream and buffers. Spare rows keep earlier values, which harm nothing."""
 
@@ -46,7 +50,7 @@ class _Recording:
         # torch reuses streams. Those of another priority cannot be ones on which a live model is running.
         recording = torch.cuda.Stream(device, priority=-1)
         with _gpu, torchscript.running(), torch.cuda.device(device), torch.cuda.stream(recording):
-            self.rows = torch.tensor(np.resize(example, (size, *example.shape[1:])), device=device)
+            self.rows = _filled(example, size, device)
             run(self.rows)
             recording.synchronize()
             with own_cublas_workspace():
@@ -83,27 +87,38 @@ class _Recording:
 
 
 class CudaGraphEngine:
+    """`sizes` are the batch sizes to record, rising. Those of the last size share out larger inputs."""
+
     def __init__(
-        self, module: nn.Module, method: str, example: np.ndarray, largest: int, device: torch.device
+        self,
+        module: nn.Module,
+        method: str,
+        example: np.ndarray,
+        sizes: list[int],
+        device: torch.device,
+        fuses: bool = False,
     ) -> None:
-        # Kept, because a recording holds the addresses of its constants.
+        # Kept, because a recording holds the addresses of their constants.
         self._module = with_fewer_kernels(module, method, device)
-        sizes = sorted({max(1, largest // part) for part in (4, 8, 16, 64, 1024)} | {1}) + [largest] * LANES
-        recordings = [_Recording(getattr(self._module, method), example, size, device) for size in sizes]
+        self._run = getattr(self._module, method)
+        if fuses:  # for a single size
+            with _gpu, torch.cuda.device(device):
+                self._run = fuse(self._run, _filled(example, sizes[0], device))
+        recordings = [_Recording(self._run, example, size, device) for size in sizes]
         # cuBLAS picks poor kernels for some small sizes, and then a larger one is quicker.
         self._recordings = [
             recording
             for index, recording in enumerate(recordings)
-            if recording.size == largest
-            or recording.seconds <= min(other.seconds for other in recordings[index:])
+            if recording.seconds <= min(other.seconds for other in recordings[index:])
         ]
+        self._lanes = [recording for recording in recordings if recording.size == sizes[-1]]
 
     def __call__(self, rows: np.ndarray | Tensor) -> list[np.ndarray]:
         if isinstance(rows, np.ndarray):
             rows = torch.from_numpy(np.require(rows, requirements=["C", "W"]))
         else:
             torch.cuda.current_stream(rows.device).synchronize()
-        count, lanes = len(rows), self._recordings[-LANES:]
+        count, lanes = len(rows), self._lanes
         if count <= lanes[0].size:
             lanes = [next(recording for recording in self._recordings if recording.size >= count)]
         results: list[Tensor] = []

@@ -140,9 +140,16 @@ def freeze_script(module: nn.Module, method: str, device: torch.device) -> nn.Mo
 def replace(frozen: nn.Module, method: str, old: Callable[..., object], new: Callable[..., object]) -> None:
     """Wherever `method` does what `old` does, and uses none of the values on the way, make it do `new`."""
     with compiling():
-        pattern, replacement = (
-            torch.jit.script(function).inlined_graph.str(False) for function in (old, new)
-        )
-        torch._C._jit_pass_custom_pattern_based_rewrite_graph(
-            pattern, replacement, getattr(frozen, method).graph
-        )
+        graph = getattr(frozen, method).graph
+        torch._C._jit_pass_custom_pattern_based_rewrite_graph(_pattern(old), _pattern(new), graph)
+
+
+def _pattern(function: Callable[..., object]) -> str:
+    """Its graph as text. The parts of a tuple are results of their own, as they are in a frozen method."""
+    graph = torch.jit.script(function).inlined_graph
+    if (last := next(graph.outputs()).node()).kind() == "prim::TupleConstruct":
+        graph.eraseOutput(0)
+        for part in last.inputs():
+            graph.registerOutput(part)
+        last.destroy()
+    return graph.str(False)

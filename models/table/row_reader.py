@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from flowgauge.models.errors import InputError
+from flowgauge.models.host import all_finite
 from flowgauge.models.table.cells import CellError, to_arrow
 from flowgauge.models.table.column import Column
 from flowgauge.models.table.containers import Frame, are_positions, as_matrix, columns_of, labels_of
@@ -209,10 +210,6 @@ class RowReader:
 
 def in_table(rows_before: int) -> Place:
     return lambda row: f"row {rows_before + row + 1}"
-
-
-def all_finite(rows: np.ndarray) -> bool:
-    return bool(np.count_nonzero(np.isfinite(rows)) == rows.size)  # quicker than `all` on a few rows
 
 
 def _picker(keys: list[Any]) -> Callable[[Any], tuple[Any, ...]]:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from flowgauge.models.errors import InputError
+from flowgauge.models.host import all_finite
 from flowgauge.models.schema import ARROW, NPY, Reasons, Schema, Score
 from flowgauge.models.table.cells import as_text
 from flowgauge.models.table.column import OTHER, Column
@@ -21,7 +22,7 @@ from flowgauge.models.table.reading.frames import to_frames
 from flowgauge.models.table.reading.nested import put_together
 from flowgauge.models.table.reading.notation import Notation
 from flowgauge.models.table.reading.text import Source
-from flowgauge.models.table.row_reader import RowReader, all_finite, in_table
+from flowgauge.models.table.row_reader import RowReader, in_table
 
 _DESCRIBED = ("name", "kind", "context", "continuous", "missing", "categories", "levels", "edges", "counts")
 

@@ -19,6 +19,8 @@ from flowgauge.training.optim.optimizer import Batch, Optimizer, Smoothing
 FADING_EPOCHS = 12
 SMOOTHING = Smoothing(0.8, 0.95, 0.15)
 BRISK_SHARE, LEAST_BRISK_STEPS, BRISK_SMOOTHING = 0.6, 280, Smoothing(0.9, 0.95, 0.05)
+# A GPU takes hardly longer over a larger batch, and on a long table fewer such steps fit as well.
+GPU_LEAST_ROWS, GPU_BATCH_GAIN, GPU_STEP_SAVING = 200_000, 8, 3
 
 logger = logging.getLogger("flowgauge")
 
@@ -46,7 +48,12 @@ class Plan:
 
 
 def plan_for(
-    rows: int, weights: int, learning_rate: float, epochs: int | None = None, effort: float = 1
+    rows: int,
+    weights: int,
+    learning_rate: float,
+    epochs: int | None = None,
+    effort: float = 1,
+    on_gpu: bool = False,
 ) -> Plan:
     """By default 40 epochs, fewer for large tables and models. Never by the clock: runs must repeat."""
     batch_rows = min(rows, 256 if rows < 30_000 else 512)
@@ -54,6 +61,9 @@ def plan_for(
     if epochs is None:
         affordable = 2e11 * max(1.0, rows / 1e4) ** 0.4 / (batch_rows * (weights + 250_000))
         steps = int(effort * max(50, min(max(40 * steps_an_epoch, 400), affordable)))
+        if on_gpu and rows >= GPU_LEAST_ROWS:
+            batch_rows, steps = GPU_BATCH_GAIN * batch_rows, steps // GPU_STEP_SAVING
+            steps_an_epoch = rows // batch_rows
     else:
         steps = epochs * steps_an_epoch
     check_every = max(1, min(max(int(10 * effort), 2 * steps_an_epoch), steps // 10))

@@ -5,6 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import batched
 from typing import Any
 from unicodedata import normalize
 
@@ -37,6 +38,7 @@ from flowgauge.models.table.schema import TableSchema
 from flowgauge.training.options import Options
 from flowgauge.training.table.identifiers import name_words, reason_to_ignore
 from flowgauge.training.table.timestamps import time_columns
+from flowgauge.training.threads import MAX_THREADS, in_threads
 
 MAX_COLUMNS = 10_000
 MAX_DEPTH = 8  # of lists and records within one another
@@ -82,15 +84,12 @@ def interpret(frame: pd.DataFrame, options: Options) -> Table:
     columns: list[Column] = []
     values = MatrixBuilder(len(frame))
     earlier: dict[str, Any] = {}
-    for position, (name, raw) in enumerate(zip(names, columns_of(frame), strict=True)):
-        if name in ignored:
-            continue
-        if raw.dtype.kind == "c":
-            raise InputError(f"Complex data not supported: column {name!r} holds complex numbers")
+    for position, raw, whole in _in_arrow(frame, names, set(ignored)):
+        name = names[position]
         kind = types.get(name) or ("category" if isinstance(raw.dtype, pd.CategoricalDtype) else None)
         settle, field = evidence.for_column(position), name
         try:
-            for path, cells in _leaves(to_arrow(raw), [], kind):
+            for path, cells in _leaves(whole, [], kind):
                 field = field_name(name, path)
                 column = Column(field, source=name, path=path, context=name in context)
                 own, numbers = _read(column, cells, kind, settle, evidence, earlier)
@@ -108,6 +107,18 @@ def interpret(frame: pd.DataFrame, options: Options) -> Table:
     _check_names([column.name for column in columns])
     schema = TableSchema(columns, names, not are_positions(list(frame.columns)))
     return Table(schema, schema.reader.finite(values.build(), place), ignored)
+
+
+def _in_arrow(
+    frame: pd.DataFrame, names: list[str], skipped: set[str]
+) -> Iterator[tuple[int, Any, pa.Array]]:
+    """Each column's position, its cells as given, and the same in Arrow."""
+    columns = [(at, raw) for at, raw in enumerate(columns_of(frame)) if names[at] not in skipped]
+    for position, raw in columns:
+        if raw.dtype.kind == "c":
+            raise InputError(f"Complex data not supported: column {names[position]!r} holds complex numbers")
+    for some in batched(columns, MAX_THREADS):
+        yield from in_threads(lambda column: (*column, to_arrow(column[1])), some, len(frame))
 
 
 def _check_names(names: list[str]) -> None:

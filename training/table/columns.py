@@ -19,6 +19,7 @@ WARP_GAIN = 0.15  # nats a value that a warp must win, since it bends straight r
 
 def learn_column(column: Column, values: np.ndarray) -> tuple[Column, np.ndarray | None]:
     """The column as fitted to `values`, and for categories the new code of each old one."""
+    values = np.sort(values)  # once, which makes every later search among them quick
     known = values[~np.isnan(values)]
     column = replace(column, missing=len(known) < len(values))
     codes = None
@@ -91,19 +92,25 @@ def _point_masses(counts: np.ndarray) -> np.ndarray:
     return (counts >= max(5, POINT_MASS_SHARE * counts.sum())) & (counts >= 5 * neighbours)
 
 
+@np.errstate(over="ignore")
 def _decimals(distinct: np.ndarray) -> int | None:
     """The digits after the point, unless they are so many that rounding would make no difference."""
+
+    def fits(values: np.ndarray, decimals: int) -> bool:
+        slack = np.minimum(np.abs(values) * 1e-7, 1e-3 * 10.0**-decimals)
+        return bool((np.abs(values.round(decimals) - values) <= slack).all())
+
     for decimals in range(7):
-        rounded = distinct.round(decimals)
-        if (np.abs(rounded - distinct) <= np.minimum(np.abs(distinct) * 1e-7, 1e-3 * 10.0**-decimals)).all():
+        if fits(distinct[:100], decimals) and fits(distinct, decimals):
             return decimals if decimals <= 4 or 10.0**-decimals > 1e-4 * np.ptp(distinct) else None
     return None
 
 
 def _learn_numbers(column: Column, numbers: np.ndarray, distinct: np.ndarray, counts: np.ndarray) -> None:
-    """`numbers` are the values that are not levels; `distinct` and `counts` cover the levels too."""
+    """`numbers` are the values that are not levels, sorted; `distinct` and `counts` cover the levels too."""
     column.continuous = True
-    column.edges = np.unique(np.quantile(numbers, QUANTILES, method="nearest")).tolist()
+    places = np.around(np.multiply(QUANTILES, len(numbers) - 1)).astype(int)
+    column.edges = np.unique(numbers[places]).tolist()
     step = 0.0 if column.decimals is None else 10.0**-column.decimals
     tied = len(distinct) < 0.5 * counts.sum() or len(column.edges) == 1
     usual_gap = float(np.quantile(np.diff(distinct), 0.25, method="lower")) if tied else 0.0
@@ -132,14 +139,15 @@ def _learn_bounds(column: Column, distinct: np.ndarray, counts: np.ndarray) -> N
 
 def _learn_scale(column: Column, numbers: np.ndarray) -> None:
     """Standardise, or take logarithms of the distance from a centre if that is clearly more Gaussian."""
-    median = float(np.median(numbers))
+    median = float(np.median(numbers[(len(numbers) - 1) // 2 : len(numbers) // 2 + 1]))
     # The statistics are taken near 1, where squares cannot overflow or vanish.
-    unit = max(float(np.abs(numbers - median).max()), column.resolution, 1e-300)
-    column.centre = median + float(((numbers - median) / unit).mean()) * unit
-    column.scale = max(float(((numbers - median) / unit).std()) * unit, column.resolution / 2, 1e-300)
+    unit = max(float(np.abs(numbers[[0, -1]] - median).max()), column.resolution, 1e-300)
+    offsets = (numbers - median) / unit
+    column.centre = median + float(offsets.mean()) * unit
+    column.scale = max(float(offsets.std()) * unit, column.resolution / 2, 1e-300)
     if len(numbers) < 20:
         return
-    sample = np.sort(numbers)[np.linspace(0, len(numbers) - 1, min(len(numbers), 2000)).astype(int)]
+    sample = numbers[np.linspace(0, len(numbers) - 1, min(len(numbers), 2000)).astype(int)]
     best = WARP_GAIN - np.log(column.scale)
     for centre in (median, float(sample[0])):
         distances = np.abs(sample - centre)

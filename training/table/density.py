@@ -94,15 +94,12 @@ def fit_density(
     weights = sum(parameter.numel() for parameter in density.parameters())
     widest = max(FULL_RATE_WIDTH, recipe.architecture.hidden, len(columns))
     rate = family(recipe.architecture.name).learning_rate * FULL_RATE_WIDTH / widest
-    plan = plan_for(len(rows) - validation_rows, weights, rate, options.epochs, recipe.effort)
+    on_gpu = device.type == "cuda"
+    plan = plan_for(len(rows) - validation_rows, weights, rate, options.epochs, recipe.effort, on_gpu)
     if recipe.is_brisk:
         plan = plan.brisk()
     # On a small network, Python takes an eighth of each step.
-    with (
-        torchscript.compiled_layers(density.flow)
-        if recipe.is_brisk and device.type == "cpu"
-        else nullcontext()
-    ):
+    with torchscript.compiled_layers(density.flow) if recipe.is_brisk and not on_gpu else nullcontext():
         curve = fit(
             objective, training, validation, plan, options.seed, options.progress, options.checkpoints
         )

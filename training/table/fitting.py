@@ -26,6 +26,7 @@ from flowgauge.training.table.density import fit_density
 from flowgauge.training.table.scoring.labelled import fit_labelled_scorer
 from flowgauge.training.table.scoring.scorer import fit_scorer, scores_by_likelihood
 from flowgauge.training.table.selection.examples import Examples
+from flowgauge.training.threads import in_threads
 
 USUAL_TOP = 4.6  # the 99th percentile of a score in nats
 NO_FLOW = Architecture("realnvp", layers=0, hidden=1)
@@ -47,8 +48,11 @@ class Fitter:
     def __init__(self, examples: Examples, fitting: np.ndarray, options: Options) -> None:
         self.options, self.rows, self.anomalies = options, examples.rows, examples.anomalies
         self.columns: list[Column] = []
-        for index, outline in enumerate(examples.outline.columns):
-            column, codes = learn_column(outline, self.rows[fitting, index])
+        outlines, in_order = examples.outline.columns, np.sort(fitting)  # memory is read quickest in order
+        learnt = in_threads(
+            lambda at: learn_column(outlines[at], self.rows[in_order, at]), range(len(outlines)), len(fitting)
+        )
+        for index, (column, codes) in enumerate(learnt):
             self.columns.append(column)
             if codes is not None:
                 if self.rows is examples.rows:

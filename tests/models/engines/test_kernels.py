@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -9,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from flowgauge import FlowDetector
 from flowgauge.models.engines import torchscript
+from flowgauge.models.engines.fusion import as_graph
 from flowgauge.models.engines.kernels import with_fewer_kernels
 from flowgauge.models.families import NAMES
 from flowgauge.models.layers.weights import Dense, seeded
@@ -56,6 +58,28 @@ def test_every_family_scores_the_same(arch):
     assert kernels(model.module, "evaluate", torch.tensor(model.example("evaluate")))["_addmm_activation"]
 
 
+@pytest.fixture(scope="module")
+def searching_cells():
+    return trained("auto", np.random.default_rng(0).normal(size=(6000, 12)), 1)
+
+
+def test_the_nearest_cells_are_found_without_topk(searching_cells):
+    counts = kernels(searching_cells.module, "score", torch.tensor(searching_cells.example("score")))
+    assert [counts[kind] for kind in ("topk", "argmax")] == [0, 4]
+
+
+def test_the_graph_that_is_compiled_scores_other_rows_alike(searching_cells):
+    run = with_fewer_kernels(searching_cells.module, "score", CPU).score
+    example = torch.tensor(searching_cells.example("score"))
+    others = torch.randn(example.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    with torchscript.running():
+        graph = as_graph(run, example)
+        torch.testing.assert_close(
+            graph(others), [searching_cells.module.score(others)], rtol=1e-5, atol=1e-5
+        )
+    assert "bmm" not in graph.code
+
+
 class NearMisses(nn.Module):
     def __init__(self):
         super().__init__()
@@ -69,10 +93,11 @@ class NearMisses(nn.Module):
         also_a_result = self.dense(x.exp())
         products = [also_a_result, also_a_result.relu(), self.dense(x[None]).relu()]
         without_bias = nn.functional.linear(x.abs(), self.dense.weight).relu()
-        return wider_parts, joined_rows, widened_part, products, without_bias
+        tops = [x.topk(2)[1], x.double().topk(2, largest=False)[1], x.double().topk(3, 0)[1]]
+        return wider_parts, joined_rows, widened_part, products, without_bias, tops
 
 
 def test_code_that_nearly_matches_a_rewrite_keeps_its_results():
     rows = torch.randn(7, 4, generator=torch.Generator().manual_seed(0))
     counts = kernels(NearMisses(), "forward", rows)
-    assert [counts[kind] for kind in ("cat", "relu")] == [3, 3]
+    assert [counts[kind] for kind in ("cat", "relu", "topk")] == [5, 3, 2]

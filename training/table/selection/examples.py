@@ -99,7 +99,7 @@ def _near_copies(columns: list[Column], cells: np.ndarray) -> np.ndarray | None:
     """Each row's clump. Equal rows count once: they were kept because the data is discrete."""
     _, first, kind = np.unique(row_hashes(cells), return_index=True, return_inverse=True)
     numbers = [index for index, column in enumerate(columns) if column.kind != "category"]
-    clumps = find_clumps(cells[first[:, None], numbers])
+    clumps = find_clumps((cells if len(numbers) == len(columns) else cells[:, numbers])[first])
     return None if clumps is None else clumps[kind]
 
 

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from flowgauge.models.table.column import Column
+from flowgauge.training.threads import in_threads
 
 MOST_COPIES = 12  # a row that comes more often is a state that the source keeps returning to
 # Nats by which chance falls short of explaining a second row. Related columns make rows look less likely than
 # they are, so the bar is high unless nearly all rows come twice. Chosen on ADBench and 100 OddBench tables.
 UNLIKELY, VERY_UNLIKELY = 3.0, 10.0
 LEAST_COPIES = 1.1  # of a row, on average, before repeats matter
+HASHED_ROWS = 32_768  # at a time, so that they stay in the cache from one column to the next
 
 
 def without_copies(columns: Sequence[Column], rows: np.ndarray) -> np.ndarray:
@@ -36,7 +38,10 @@ def without_copies(columns: Sequence[Column], rows: np.ndarray) -> np.ndarray:
 
 
 def row_hashes(rows: np.ndarray) -> np.ndarray:
-    return pd.util.hash_pandas_object(pd.DataFrame(rows, copy=False), index=False).to_numpy()
+    def of_part(part: np.ndarray) -> np.ndarray:
+        return pd.util.hash_pandas_object(pd.DataFrame(part, copy=False), index=False).to_numpy()
+
+    return np.concatenate(in_threads(of_part, np.array_split(rows, 1 + len(rows) // HASHED_ROWS), len(rows)))
 
 
 def _surprisals(column: Column, values: np.ndarray) -> np.ndarray:
