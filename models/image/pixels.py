@@ -99,7 +99,8 @@ def from_array(image: np.ndarray, white: float = 1.0) -> np.ndarray:
 
 
 def _on_white(image: np.ndarray) -> np.ndarray:
-    ink = np.multiply(255 - image[:, :, :-1], image[:, :, -1:], dtype=np.uint16)
+    darkness, opacity = 255 - image[:, :, :-1], image[:, :, -1:]
+    ink = np.multiply(darkness, opacity, dtype=np.uint16)
     ink += 127
     ink //= 255
     return 255 - ink.astype(np.uint8)

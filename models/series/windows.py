@@ -94,7 +94,8 @@ class Windows(LazyRows):
         if isinstance(index, tuple):
             rows, cells = index
             if np.max(np.arange(self.shape[1])[cells]) < self._values.shape[1]:  # of the newest reading only
-                return self._values[self._row_at[self.slots[rows]]][..., cells]
+                places = self._row_at[self.slots[rows]]
+                return self._values[places][..., cells]
             return self._gather(self.slots[rows])[..., cells]
         slots = self.slots[index]
         if slots.size > self._batch_rows:

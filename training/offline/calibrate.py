@@ -119,7 +119,8 @@ def _with_mistakes(model: Model, rows: np.ndarray, normal: np.ndarray) -> np.nda
     if not (numbers and len(normal)):
         return np.asarray(rows[:0])
     random = np.random.default_rng(0)
-    wrong = np.asarray(rows[random.permutation(normal)[:PLANTED_ROWS]], dtype=np.float64)
+    chosen = random.permutation(normal)[:PLANTED_ROWS]
+    wrong = np.asarray(rows[chosen], dtype=np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
         spread = np.ma.masked_invalid(wrong[:, numbers]).std(0).filled(0)
     picks = random.integers(len(numbers), size=len(wrong))

@@ -54,7 +54,8 @@ def most_unusual(numbers: np.ndarray, scores: np.ndarray, calibrating: int) -> d
 def _extremity(columns: list[Column], rows: np.ndarray) -> np.ndarray:
     """How far each row's farthest number lies outside the bulk of its column, in widths of that bulk."""
     bulk = np.array([(c.edges[1], c.edges[-2]) if len(c.edges) > 3 else (np.nan, np.nan) for c in columns])
-    middle, width = bulk.mean(1), np.maximum(bulk[:, 1] - bulk[:, 0], 1e-300)
+    low, high = bulk.T
+    middle, width = bulk.mean(1), (high - low).clip(min=1e-300)
     with np.errstate(over="ignore"):
         parts = [
             np.fmax.reduce(np.abs(part - middle) / width, axis=1, initial=0.0)

@@ -37,7 +37,9 @@ def fit_series_density(
     random, size = np.random.default_rng(options.seed), max(1, BATCH_VALUES // schema.width)
     parts = []
     for start in range(0, len(numbers), size):
-        batch = torch.from_numpy(_roughen(schema, np.asarray(windows[numbers[start : start + size]]), random))
+        chosen = numbers[start : start + size]
+        cells = np.asarray(windows[chosen])
+        batch = torch.from_numpy(_roughen(schema, cells, random))
         with torch.no_grad():
             signals = channels(batch)
             forecast = forecaster(signals)

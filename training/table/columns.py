@@ -88,7 +88,8 @@ def _is_discrete(column: Column, distinct: np.ndarray, counts: np.ndarray) -> bo
 
 def _point_masses(counts: np.ndarray) -> np.ndarray:
     """Which distinct values are common, and far commoner than both their neighbours."""
-    neighbours = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
+    before, after = np.r_[0, counts[:-1]], np.r_[counts[1:], 0]
+    neighbours = np.maximum(before, after)
     return (counts >= max(5, POINT_MASS_SHARE * counts.sum())) & (counts >= 5 * neighbours)
 
 

@@ -78,7 +78,8 @@ def _calibration_scores(
     # Fresh copies of a repeated row get the final model's score, and must still tie with it.
     repeated = pd.DataFrame(fitter.rows[numbers]).duplicated(keep=False).to_numpy()
     if repeated.any():
-        scores[repeated] = np.maximum(scores[repeated], fitted.scores(fitter.rows[numbers[repeated]]))
+        final = fitted.scores(fitter.rows[numbers[repeated]])
+        scores[repeated] = np.maximum(scores[repeated], final)
     return numbers, scores
 
 
@@ -91,7 +92,8 @@ def _earlier_and_later(
         return *np.array_split(scores[order], 2), None  # type: ignore[return-value]
     if split.forward_folds:
         # The last fold's model saw only earlier rows. It is calibrated as the final one is, on those alone.
-        later = order[np.isin(numbers[order], split.folds[-1].held_out)]
+        is_later = np.isin(numbers, split.folds[-1].held_out)
+        later = order[is_later[order]]
         earlier = np.concatenate([fitter.fold_scores(fold) for fold in split.forward_folds])
         groups = split.groups[np.concatenate([fold.held_out for fold in split.forward_folds])]
         return allow_for_new_groups(earlier, groups, in_time=True), scores[later], None

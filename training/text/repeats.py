@@ -23,7 +23,9 @@ class Repeats(NamedTuple):
     def kept(self, seed: int) -> np.ndarray:
         """The numbers of the different texts, in order. Of too many, the common ones and a random draw."""
         distinct = np.random.default_rng(seed).permutation(np.unique(self.first))
-        return np.sort(distinct[np.argsort(~self.is_common[distinct], kind="stable")[:MOST_TEXTS]])
+        common_first = np.argsort(~self.is_common[distinct], kind="stable")
+        kept = distinct[common_first][:MOST_TEXTS]
+        return np.sort(kept)
 
 
 def find_repeats(texts: Sequence[str]) -> Repeats:

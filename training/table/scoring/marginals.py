@@ -50,7 +50,8 @@ def _curves(values: np.ndarray, grid: np.ndarray) -> np.ndarray:
     extremity = np.log((count + 0.5) / (np.minimum(up_to, count - below) + 0.5)) ** 2
 
     padded = np.r_[-np.inf, values, np.inf]
-    gaps = np.where(up_to > below, 0.0, np.minimum(low - padded[below], padded[up_to + 1] - high))
+    before, after = low - padded[below], padded[up_to + 1] - high
+    gaps = np.where(up_to > below, 0.0, np.minimum(before, after))
     steps = np.diff(padded)
     usual_gap = np.minimum(steps[:-1], steps[1:]).mean() if count > 1 else 0.0
     return np.stack([ranks, rarity, extremity, gaps / (usual_gap + LEAST_GAP)], 1)

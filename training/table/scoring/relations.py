@@ -82,8 +82,10 @@ class _Search:
         terms = np.empty((2 * len(self.axes) + 1, 0))
         line, weights, slack = self._fit(target, terms)
         # A curve of a sum shows first as a weak line in its terms.
-        clear = np.where(np.abs(line) > 4 * slack.std() / len(slack) ** 0.5, line + self.axes[target], 0.0)
-        a, b = self.axes[np.argsort(-np.abs(line + self.axes[target])[:-1])[:2]]
+        others = line + self.axes[target]
+        is_clear = np.abs(line) > 4 * slack.std() / len(slack) ** 0.5
+        clear, sizes = np.where(is_clear, others, 0.0), np.abs(others[:-1])
+        a, b = self.axes[np.argsort(-sizes)[:2]]
         follow_ups = [
             self._spline(direction)
             for direction in (clear, a + b, a - b)
