@@ -126,7 +126,9 @@ def _slack_curve(slacks: Tensor) -> tuple[float, Tensor, Tensor]:
     )
     heights = torch.cat([heights, heights[-1] + slope * STEPS_BEYOND.clamp(max=15)])
     # A slack that normal rows reach now and then counts for less, and one well past them all for more.
-    past = (knots - (slacks + 0.3).log().quantile(0.999)).clamp(0, 1)
+    # So does one twelve times that of nearly all rows: the few that reach it are mistakes themselves.
+    top = torch.minimum((slacks + 0.3).log().quantile(0.999), knots[SHARES.index(0.97)] + 2.5)
+    past = (knots - top).clamp(0, 1)
     return 0.3, knots, heights - 3 + 4 * past
 
 
