@@ -24,6 +24,7 @@ def _blur(planes: Tensor, deviation: float) -> Tensor:
     """A Gaussian mean of the patches that exist, so that a defect at the edge is not dimmed."""
     reach = int(3 * deviation)
     line = torch.exp(-0.5 * (torch.arange(-reach, reach + 1, device=planes.device) / deviation) ** 2)
-    kernel = torch.outer(line, line)[None, None].to(planes.dtype)
-    total = conv2d(planes, kernel, padding=[reach, reach])
-    return total / conv2d(torch.ones_like(planes[:1]), kernel, padding=[reach, reach])
+    line = line.to(planes.dtype).reshape(1, 1, -1, 1)
+    both = conv2d(torch.cat([torch.ones_like(planes[:1]), planes]), line, padding=[reach, 0])
+    both = conv2d(both, line.transpose(2, 3), padding=[0, reach])
+    return both[1:] / both[:1]

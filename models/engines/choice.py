@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,12 +21,18 @@ from flowgauge.models.errors import one_line
 Run = Callable[[Any], list[np.ndarray]]
 Lengths = Callable[[np.ndarray], np.ndarray]  # of padded rows; a call costs its count times its longest
 TOLERANCE = 1e-4
-# Timed with MiniLM on one core: a call costs as much as 20 tokens, and past 512 they leave the cache.
-CALL_TOKENS, CHUNK_TOKENS = 20, 512
-GPU_CHUNKS = 64  # as many times more tokens, to fill a GPU
 LANES = 4  # chunks in flight on a GPU at once, so that one's copies overlap another's arithmetic
 
 logger = logging.getLogger("flowgauge")
+
+
+class Tokens(NamedTuple):
+    call: int  # a call costs as much as this many more tokens
+    chunk: int  # the most in one call
+
+
+# Timed with MiniLM. Past 512 tokens a core's work leaves its cache; a GPU's limit only bounds the memory.
+CPU_TOKENS, GPU_TOKENS = Tokens(20, 512), Tokens(8192, 32_768)
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ def in_chunks(run: Run, chunk_rows: int, threads: int = 1) -> Run:
     return run_all
 
 
-def by_length(run: Run, lengths: Lengths, threads: int = 1, scale: int = 1) -> Run:
+def by_length(run: Run, lengths: Lengths, threads: int = 1, tokens: Tokens = CPU_TOKENS) -> Run:
     """Chunks of rows of about one length, so that little work goes on padding."""
     pool = ThreadPoolExecutor(threads, "flowgauge-engine") if threads > 1 else None
 
@@ -72,12 +78,12 @@ def by_length(run: Run, lengths: Lengths, threads: int = 1, scale: int = 1) -> R
             return run(rows)
         sizes = lengths(rows)
         order = np.argsort(sizes, kind="stable")
-        budget = min(scale * CHUNK_TOKENS, max(4 * CALL_TOKENS, int(sizes.sum()) // threads * 5 // 4))
+        budget = min(tokens.chunk, max(4 * tokens.call, int(sizes.sum()) // threads * 5 // 4))
         starts, padding, previous = [0], 0, 0
         for at, size in enumerate(sizes[order].tolist()):
             count = at - starts[-1]
             padding, previous = padding + count * (size - previous), size
-            if count and (padding > scale * CALL_TOKENS or (count + 1) * size > budget):
+            if count and (padding > tokens.call or (count + 1) * size > budget):
                 starts.append(at)
                 padding = 0
         chunks = [rows[part] for part in np.split(order, starts[1:])]
@@ -103,7 +109,7 @@ def torch_engine(
 
     if lengths is not None:
         return Engine(
-            "torchscript", by_length(run, lengths, scale=GPU_CHUNKS if device.type == "cuda" else 1)
+            "torchscript", by_length(run, lengths, tokens=GPU_TOKENS if device.type == "cuda" else CPU_TOKENS)
         )
     rows_at_once = _gpu_rows(chunk_rows) if device.type == "cuda" else 4 * chunk_rows
     return Engine("torchscript", in_chunks(run, rows_at_once))

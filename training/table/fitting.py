@@ -1,11 +1,12 @@
 """Fit one table module, its density and its scorer, to the rows of a split."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import nn
 
 from flowgauge.models.engines.choice import torch_engine
@@ -23,8 +24,14 @@ from flowgauge.training.split import Split
 from flowgauge.training.table.architecture import choose_recipe
 from flowgauge.training.table.columns import learn_column, narrow_column, recode
 from flowgauge.training.table.density import fit_density
+from flowgauge.training.table.scoring import levels
 from flowgauge.training.table.scoring.labelled import fit_labelled_scorer
-from flowgauge.training.table.scoring.scorer import fit_scorer, scores_by_likelihood
+from flowgauge.training.table.scoring.scorer import (
+    Ensemble,
+    fit_ensemble,
+    fit_likelihood_scorer,
+    scores_by_likelihood,
+)
 from flowgauge.training.table.selection.examples import Examples
 from flowgauge.training.threads import in_threads
 
@@ -103,17 +110,26 @@ class Fitter:
     def _fit_unlabelled(self, split: Split, columns: list[Column], needs_density: bool) -> Fitted:
         numbers, validation_rows = split.validation_first()
         rows, groups = self.rows[numbers], None if split.groups is None else split.groups[numbers]
-        if needs_density:
-            density, facts, curve = fit_density(columns, rows, validation_rows, self.recipe, self.options)
-        else:
-            with seeded(0):
-                density, facts, curve = TableDensity(columns, NO_FLOW), {}, []
-        with torch.no_grad():
-            scorer = fit_scorer(density, columns, rows, validation_rows, self.options, groups, self.damping)
-        if scores_by_likelihood(columns, self.options):
+        device = distributed.training_device(self.options.device)
+        by_likelihood, weights = scores_by_likelihood(columns, self.options), levels.learnt_weights()
+        ensemble: Callable[[], Ensemble] = partial(
+            fit_ensemble, columns, rows, self.options.seed, weights, groups, self.damping
+        )
+        with ThreadPoolExecutor(1, "flowgauge-scorer") as pool:
+            if device.type == "cuda" and not by_likelihood:  # the host is idle while a GPU trains the flow
+                ensemble = pool.submit(ensemble).result
+            if needs_density:
+                density, facts, curve = fit_density(columns, rows, validation_rows, self.recipe, self.options)
+            else:
+                with seeded(0):
+                    density, facts, curve = TableDensity(columns, NO_FLOW), {}, []
+        if by_likelihood:
             # Folds must charge for an unseen cell as the final model does, or their scores would not compare.
-            scorer = self._likelihood = self._likelihood or scorer
+            scorer = self._likelihood = self._likelihood or fit_likelihood_scorer(
+                density, rows[:validation_rows]
+            )
+        else:
+            scorer = ensemble().scorer
         noise = density.noise_width, density.number_noise
         entry = density_entry(self.recipe.architecture, density.flow, facts, exactness(facts), noise)
-        device = distributed.training_device(self.options.device)
         return Fitted(TableModule(density, scorer).to(device).eval(), entry, curve)

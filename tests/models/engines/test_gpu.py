@@ -49,6 +49,25 @@ def test_sharing_batches_with_the_cpu_changes_no_result(numeric_model):
     assert gpu.model_.engine("evaluate").cpu_rows == 0
 
 
+@pytest.mark.parametrize("arch", ["auto", "realnvp"])
+def test_a_compiled_model_answers_alike(arch, tmp_path, caplog):
+    folder = FlowDetector(arch, random_state=0, layers=2, epochs=2).fit(mixed_rows(6000)).save(tmp_path / "m")
+    compiled, on_cpu = flowgauge.load(folder, device="cuda").compile(), flowgauge.load(folder, device="cpu")
+    rows = mixed_rows(20_000, seed=1)
+    np.testing.assert_allclose(compiled.score_samples(rows), on_cpu.score_samples(rows), rtol=1e-4, atol=1e-3)
+    assert "failed its check" not in caplog.text
+
+
+def test_the_hosts_threads_find_infinity_and_rank_scores(numeric_model):
+    detector, rows = flowgauge.load(numeric_model, device="cuda"), numeric_rows(200_000)
+    scores, calibration = -detector.score_samples(rows), detector.model_.calibration
+    higher = calibration.size - calibration.scores.searchsorted(scores)
+    np.testing.assert_array_equal(detector.p_value(rows), (1 + higher) / (1 + calibration.size))
+    rows[-1, 0] = np.inf
+    with pytest.raises(flowgauge.InputError, match="row 200000"):
+        detector.p_value(rows)
+
+
 def test_dropping_a_model_leaves_the_graphs_of_another_whole(numeric_model):
     """Between them, the models record on each of torch's 32 streams several times."""
     kept, rows = flowgauge.load(numeric_model, device="cuda"), numeric_rows(70_000)

@@ -50,26 +50,9 @@ def scores_by_likelihood(columns: list[Column], options: Options) -> bool:
     return options.arch != "auto" or any(column.context for column in columns)
 
 
-def fit_scorer(
-    density: TableDensity,
-    columns: list[Column],
-    rows: np.ndarray,
-    validation_rows: int,
-    options: Options,
-    groups: np.ndarray | None = None,
-    damping: float = 1.0,
-) -> nn.Module:
-    """`rows` are the fitting rows, shuffled. The density was not trained on the first `validation_rows`.
-
-    `groups` has an integer for each row. To learn what is usual, a row is compared with other groups only.
-    `damping` scales down the parts of the score that look at all columns together.
-    """
-    if scores_by_likelihood(columns, options):
-        return _fit_likelihood(density, rows[:validation_rows])
-    return fit_ensemble(columns, rows, options.seed, levels.learnt_weights(), groups, damping).scorer
-
-
-def _fit_likelihood(density: TableDensity, validation: np.ndarray) -> LikelihoodScorer:
+@torch.no_grad()
+def fit_likelihood_scorer(density: TableDensity, validation: np.ndarray) -> LikelihoodScorer:
+    """The density was not trained on the `validation` rows."""
     cells, context, _, _ = density.split(torch.tensor(validation, device=density.order.device))
     middle, high = (-density(cells, context)).cpu().quantile(torch.tensor([0.5, 0.99]))
     return LikelihoodScorer(high, (high - middle).clamp(min=-density.unseen_log_prob))
@@ -84,6 +67,11 @@ def fit_ensemble(
     groups: np.ndarray | None = None,
     damping: float = 1.0,
 ) -> Ensemble:
+    """`rows` are the fitting rows, shuffled.
+
+    `groups` has an integer for each row. To learn what is usual, a row is compared with other groups only.
+    `damping` scales down the parts of the score that look at all columns together.
+    """
     sample = rows[: min(MAX_ROWS, max(MAX_PROBES, MAX_CELLS // len(columns)))]
     if groups is None or len(np.unique(groups[: len(sample)])) < 2:
         groups = np.arange(len(rows))
