@@ -211,9 +211,9 @@ class Model:
         return self._run(method, rows)[0] if len(rows) else np.empty(0)
 
     def score(self, rows: np.ndarray) -> np.ndarray:
-        """`score` alone, which spares the default model of a table its flow."""
+        """`score` alone, which spares a model with stored rows its flow."""
         # Behind an encoder the flow's time is too little to be worth a second engine.
-        skips_flow = self.manifest["scorer"]["name"] == "ensemble" and "embedding" not in self.manifest
+        skips_flow = holds_training_rows(self.manifest) and not self.schema.is_costly
         return self._run("score" if skips_flow else "evaluate", rows)[-1] if len(rows) else np.empty(0)
 
     def judge(self, rows: np.ndarray, rate: float | None = None) -> Verdicts:

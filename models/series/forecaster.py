@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv1d
+from torch.nn.functional import conv2d, pad
 
 from flowgauge.models.series.channels import Signals
 from flowgauge.models.series.fitted import Fitted
@@ -39,12 +39,17 @@ class Forecaster(Fitted):
         super().__init__(state)
         self.lags = self.weights.shape[2]
         self.count = len(self.weights)
+        self.spare = -2 * self.count % 4
 
     def forward(self, signals: Signals) -> Forecast:
         present = signals.present[:, :, : -self.lags]
         lagged = torch.cat([signals.adjusted, 1 - signals.present], 1)[:, :, 1:]
         kernels = torch.cat([self.weights, self.weights.abs() * self.spread[:, :, None]])
-        mean, doubt = conv1d(lagged, kernels, groups=2 * self.count).split([self.count, self.count], 1)
+        # ONNX Runtime is five times as quick on an image, here one row high, with its channels in fours.
+        if self.spare:
+            lagged, kernels = pad(lagged, [0, 0, 0, self.spare]), pad(kernels, [0, 0, 0, 0, 0, self.spare])
+        both = conv2d(lagged[:, :, None], kernels[:, :, None], groups=2 * self.count + self.spare).flatten(2)
+        mean, doubt = both[:, : self.count], both[:, self.count : 2 * self.count]
         mean = mean + (signals.level * self.pull + self.bias)
         unknown = (1 - signals.present[:, :, 1:].amax(2, keepdim=True)) * self.vagueness**2
         deviation = (doubt * doubt + (unknown + self.noise**2)).sqrt()

@@ -45,17 +45,24 @@ class Statistics(Fitted):
         offsets = (values - values[:, :, :1]) * present
         pairs = present * signals.present[:, :, 1:]
         steps = (values - signals.values[:, :, 1:]).abs() * pairs
-        terms = [signals.adjusted[:, :, :-1], offsets, offsets * offsets, steps, steps.sign(), present, pairs]
-        sums = torch.stack(terms, 1) @ self.pool
-        total, offset, square, step, moves, count, paired = sums.split([1, 1, 1, 1, 1, 1, 1], 1)
+        terms = [
+            signals.adjusted[:, :, :-1],
+            offsets,
+            offsets * offsets,
+            steps,
+            (steps > 0).float(),
+            present,
+            pairs,
+        ]
+        total, offset, square, step, moves, count, paired = [(term @ self.pool)[:, None] for term in terms]
         valid = (count >= self.needed).float() * present[:, None, :, :1]
         share = 1 / count.clamp(min=1.0)
         offset = offset * share
         deviation = (square * share - offset * offset).clamp(min=0.0).sqrt()
         roughness = (torch.cat([step / paired.clamp(min=1.0), deviation], 1) + self.floors).log()
-        signed = torch.stack([offsets, -offsets], 1)
-        extremes = torch.cat([signed[:, :, :, :size].amax(3, keepdim=True) for size in self.sizes], 3)
-        extremes = extremes - torch.cat([offset, -offset], 1)
+        spans = [offsets[:, None, :, :size] for size in self.sizes]
+        highest = torch.cat([span.amax(3, keepdim=True) for span in spans], 3)
+        lowest = torch.cat([span.amin(3, keepdim=True) for span in spans], 3)
 
         change = total * share
         level = (change + signals.level[:, None]) * self.trust
@@ -67,5 +74,14 @@ class Statistics(Fitted):
         white = self.whitening @ forecast.errors
         surprise = ((white * white).mean(1) @ (self.error_pool / self.error_pool.sum(0))).sqrt()
         repeats = (paired - moves) * share
-        features = [level, error / forecasts, repeats, roughness, extremes, error_size, change]
+        features = [
+            level,
+            error / forecasts,
+            repeats,
+            roughness,
+            highest - offset,
+            offset - lowest,
+            error_size,
+            change,
+        ]
         return Summary(torch.cat(features, 1), valid, surprise)
