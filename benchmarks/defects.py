@@ -20,7 +20,7 @@ import torch
 
 import flowgauge
 from benchmarks.patchcore import PatchCore
-from flowgauge.models.engines.devices import usable_cores
+from flowgauge.models.host import usable_cores
 from flowgauge.models.model import Model
 from flowgauge.training.offline.evaluate import evaluate_file
 

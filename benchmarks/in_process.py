@@ -19,8 +19,8 @@ import flowgauge
 from benchmarks.peers import COLUMNS, HIDDEN, LAYERS, PEERS, Peer
 from benchmarks.synthetic import synthetic_rows, trained
 from flowgauge.models.engines import onnx_runtime
-from flowgauge.models.engines.devices import usable_cores
 from flowgauge.models.families import NAMES
+from flowgauge.models.host import usable_cores
 
 
 def race(calls: dict[str, Callable[[], object]], rounds: int, seconds: float) -> dict[str, float]:

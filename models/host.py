@@ -1,13 +1,28 @@
-"""Passes over large arrays. Beside a GPU they would take as long as the model, so they use its idle host."""
+"""What the machine has, and passes over large arrays, which beside a GPU use its idle cores."""
 
+import ctypes
 import sys
 from typing import Any
 
+import joblib
 import numpy as np
 
 # Timed on the machines of docs/performance.md.
 WORTH_SORTING = 128  # from this many values, a search in order is quicker
 THREADS_SEARCH_FROM, THREADS_ADD_FROM = 1024, 2**18
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its affinity and its container's CPU quota."""
+    return joblib.cpu_count()
+
+
+def has_cuda_driver() -> bool:
+    """Without one torch would find no GPU, and it takes seconds to ask."""
+    try:
+        return bool(ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"))
+    except OSError:
+        return False
 
 
 def all_finite(rows: np.ndarray) -> bool:

@@ -100,6 +100,7 @@ class Manifest(TypedDict):
     format_version: NotRequired[int]
     created: NotRequired[str]
     libraries: NotRequired[dict[str, str]]
+    example_outputs: NotRequired[list[list[float]]]  # torch's `log_prob` and `score` of the schema's example
     checksums: NotRequired[dict[str, str]]
     manifest_checksum: NotRequired[str]  # it covers the files' checksums, and so identifies the version
 

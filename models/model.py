@@ -10,34 +10,29 @@ import torch
 from torch import nn
 
 from flowgauge.models import kinds, store
-from flowgauge.models.calibration import Calibration, Verdicts
+from flowgauge.models.calibration import Verdicts
 from flowgauge.models.engines import onnx_runtime, torchscript
-from flowgauge.models.engines.choice import Engine, fastest_engine, torch_engine
-from flowgauge.models.engines.devices import choose_device, usable_cores, use_exact_convolutions
+from flowgauge.models.engines.choice import fastest_engine, torch_engine
+from flowgauge.models.engines.devices import choose_device, use_exact_convolutions
+from flowgauge.models.engines.engine import Engine
 from flowgauge.models.errors import InputError, ModelError, one_line
+from flowgauge.models.host import usable_cores
+from flowgauge.models.judge import Judge, graphs_in
 from flowgauge.models.manifest import Manifest, holds_training_rows
-from flowgauge.models.schema import LazyRows, Reasons, above
+from flowgauge.models.schema import Reasons, above
 from flowgauge.models.store.permissions import ANYBODY, Readers
-from flowgauge.models.table.scoring.neighbours import NARROW
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from flowgauge.models.defects.model import DefectsModel
     from flowgauge.models.table.column import Column
 
 EVALUATED = ("log_prob", "score")  # the outputs of `evaluate`, each also a method
-EXAMPLE_ROWS = 32
 # Timed on the two-core machine of docs/performance.md.
-SEARCH_ROWS = 256  # compared with the stored rows at a time, so that their distances stay in the cache
 TORCH_NOISE_ROWS = 128  # from here torch draws faster than numpy, and a GPU faster than its host
 
 
-def graph_file(method: str) -> str:
-    return f"{method}.onnx"
-
-
-class Model:
+class Model(Judge):
     """Methods take and give numpy arrays in the schema's form, and any thread may call them.
 
     `module` is the plain torch module after training, and TorchScript after loading. `graphs` holds its ONNX
@@ -61,13 +56,11 @@ class Model:
         self.device = choose_device(device)
         self._may_use_cpu = str(device).startswith("auto")
         self.module = module.to(self.device).eval()
-        self.manifest = manifest
+        super().__init__(manifest)
         self.name, self.version, self.label = name, version, f"{name}:{version}"
         self.identity = store.Identity(version, manifest.get("manifest_checksum", ""))
         self.readers = readers
-        self.schema = kinds.load_schema(manifest["schema"])
         self.context = self.schema.context()
-        self.calibration = Calibration.from_manifest(manifest["calibration"])
         use_exact_convolutions(self.device)
         self.can_sample = manifest["density"]["noise_width"] > 0
         # Among a costly row's many values, another engine's rounding tips too many to pass its check.
@@ -108,11 +101,7 @@ class Model:
             raise ModelError(f"torch cannot load {store.version_path(folder, version)}: {reason}") from None
         torch.set_num_threads(min(torch.get_num_threads(), threads or usable_cores()))
         own_class = kinds.model_class(manifest["schema"]["kind"]) or Model
-        graphs = {method: files.get(graph_file(method)) for method in own_class.fast_methods}
-        if (shared := files.get(store.ENCODER_GRAPH_DATA)) is not None:
-            from flowgauge.models.engines.graph_weights import put_back  # `onnx` loads slowly
-
-            graphs = {method: graph and put_back(graph, shared) for method, graph in graphs.items()}
+        graphs = graphs_in(files, own_class.fast_methods)
         readers = Readers.of(store.version_path(folder, version))
         return own_class(module, manifest, graphs, device, threads, folder.resolve().name, version, readers)
 
@@ -135,7 +124,7 @@ class Model:
 
     def example(self, method: str) -> np.ndarray:
         """Made-up input for a method."""
-        count = min(EXAMPLE_ROWS, self.schema.chunk_rows)
+        count = self.example_rows
         if method != "sample":
             return self.schema.example(count)
         noise = self._normal(count, 0, 1.0)
@@ -165,9 +154,7 @@ class Model:
         return self._engines[method]
 
     def _prepare(self, method: str) -> Engine:
-        chunk_rows = self.schema.chunk_rows
-        if method in ("evaluate", "score") and holds_training_rows(self.manifest):
-            chunk_rows = min(chunk_rows, SEARCH_ROWS * (2 if self.schema.width <= NARROW else 1))
+        chunk_rows = self.chunk_rows(method)
         if method not in (*self.fast_methods, *EVALUATED):
             return torch_engine(self.module, method, self.device, chunk_rows)
         # Beside a GPU, the CPU is worth trying only for light rows, and not worth a conversion.
@@ -192,19 +179,6 @@ class Model:
         if hasattr(self.module, "encode"):
             self.decode(self.encode(self.example("encode")[:1])[-1])
 
-    def evaluate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`log_prob` and `score`."""
-        if not len(rows):
-            return np.empty(0), np.empty(0)
-        log_prob, score = self._run("evaluate", rows)
-        return log_prob, score
-
-    def _run(self, method: str, rows: np.ndarray) -> list[np.ndarray]:
-        run = self.engine(method).run
-        if type(rows) is np.ndarray or not isinstance(rows, LazyRows):
-            return run(rows)
-        return [np.concatenate(parts) for parts in zip(*map(run, rows.batches()), strict=True)]
-
     def log_prob(self, rows: np.ndarray) -> np.ndarray:
         """`log_prob` alone, which spares a model with stored rows the search among them."""
         method = "log_prob" if holds_training_rows(self.manifest) else "evaluate"
@@ -216,18 +190,9 @@ class Model:
         skips_flow = holds_training_rows(self.manifest) and not self.schema.is_costly
         return self._run("score" if skips_flow else "evaluate", rows)[-1] if len(rows) else np.empty(0)
 
-    def judge(self, rows: np.ndarray, rate: float | None = None) -> Verdicts:
-        """The four outputs, at the false-alarm rate `rate` or the model's own."""
-        log_prob, score = self.evaluate(rows)
-        p_value = self.calibration.p_values(score, rows)
-        return Verdicts(log_prob, score, p_value, self.calibration.is_ood(p_value, rate))
-
     def inspect(self, rows: np.ndarray, rate: float | None = None) -> tuple[Verdicts, list[Any] | None]:
         """The four outputs, and what the model saw in each row, if it has maps to make of that."""
         return self.judge(rows, rate), None
-
-    def with_maps(self) -> "DefectsModel":
-        raise InputError("only a model that was trained with --kind defects has maps")
 
     def noise(
         self,

@@ -57,6 +57,7 @@ class Schema(ABC):
 
     width: int  # the numbers in a row
     chunk_rows: int  # how many rows an engine should take at once
+    search_rows = 256  # the most that meet the stored rows at once, so that their distances stay in the cache
     # How many earlier rows a row is judged by. If there are any, the rows of one call are one another's
     # history, so a call must be converted whole and apart from other callers'. The result may be LazyRows.
     history_rows: int = 0

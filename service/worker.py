@@ -76,7 +76,7 @@ class Worker:
     def _load(self, folder: Path, version: int) -> "Model":
         import torch
 
-        from flowgauge.models.engines.devices import usable_cores
+        from flowgauge.models.host import usable_cores
         from flowgauge.models.model import Model
 
         settings, device = self._settings, self._settings.device

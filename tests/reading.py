@@ -9,7 +9,7 @@ from flowgauge.models.table.schema import TableSchema
 from flowgauge.training.data import TrainingData
 from flowgauge.training.options import Options
 from flowgauge.training.table.column_types import interpret
-from flowgauge.training.table.pipeline import PIPELINE
+from flowgauge.training.table.formats import FORMATS
 
 
 def outline(data, **options):
@@ -23,7 +23,7 @@ def learn(data, **options):
 
 
 def scored(schema, path: Path):
-    return np.concatenate([rows for _, rows in PIPELINE.read_batches(schema, path)])
+    return np.concatenate([rows for _, rows in FORMATS.read_batches(schema, path)])
 
 
 def as_values(schema, rows):

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from flowgauge.models.engines import onnx_runtime
 from flowgauge.models.engines.choice import fastest_engine, torch_engine
-from flowgauge.models.engines.devices import usable_cores
+from flowgauge.models.host import usable_cores
 from flowgauge.models.manifest import Manifest
 from flowgauge.models.schema import Schema
 from flowgauge.training.optim.loop import hides_progress

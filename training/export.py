@@ -11,10 +11,12 @@ from torch import Tensor, nn
 
 from flowgauge.models import store
 from flowgauge.models.engines import torchscript
-from flowgauge.models.engines.choice import agree, torch_engine
+from flowgauge.models.engines.choice import torch_engine
+from flowgauge.models.engines.engine import Engine, agree
 from flowgauge.models.errors import ModelError
+from flowgauge.models.judge import graph_file
 from flowgauge.models.manifest import Manifest
-from flowgauge.models.model import Model, graph_file
+from flowgauge.models.model import Model
 from flowgauge.training.report.training import training_report
 from flowgauge.training.second_core import meanwhile
 
@@ -59,7 +61,15 @@ def export(model: Model, may_fork: bool = False) -> Artifact:
     if encoder:
         files |= _encoder_files(encoder, files, graph_file(model.fast_methods[0]))
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    return Artifact({"created": created, "libraries": _library_versions(), **model.manifest}, files)
+    manifest: Manifest = {"created": created, "libraries": _library_versions(), **model.manifest}
+    if graphs.get("evaluate"):
+        outputs = _reference(model, model.module, "evaluate").run(model.example("evaluate"))
+        manifest["example_outputs"] = [output.tolist() for output in outputs]
+    return Artifact(manifest, files)
+
+
+def _reference(model: Model, module: nn.Module, method: str) -> Engine:
+    return torch_engine(module, method, model.device, model.schema.chunk_rows, model.schema.lengths)
 
 
 def _pretrained_weights(module: nn.Module) -> set[str]:
@@ -82,10 +92,7 @@ def _encoder_files(encoder: dict[str, Tensor], files: dict[str, bytes], graph: s
 def check_export(model: Model, script: bytes) -> None:
     reloaded = torchscript.load(script, model.device)
     for method in model.fast_methods:
-        trained, exported = (
-            torch_engine(module, method, model.device, model.schema.chunk_rows, model.schema.lengths)
-            for module in (model.module, reloaded)
-        )
+        trained, exported = (_reference(model, module, method) for module in (model.module, reloaded))
         example = model.example(method)
         for count in (1, 7, 4 * len(example)):
             rows = np.resize(example, (count, *example.shape[1:]))

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 import torch
 
-from flowgauge.models.engines.devices import usable_cores
+from flowgauge.models.host import usable_cores
 from flowgauge.training.optim import distributed
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from flowgauge.models.engines.devices import usable_cores
+from flowgauge.models.host import usable_cores
 
 LEAST_ROWS = 50_000  # with fewer, threads mostly wait for the GIL
 MAX_THREADS = 8  # each holds several copies of a column

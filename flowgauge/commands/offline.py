@@ -35,14 +35,14 @@ def score(
     device: Device = "auto",
 ) -> None:
     """Write log_prob, score, p_value and is_ood for each row, in input order."""
-    from flowgauge.models.model import Model
-    from flowgauge.training.defects.map_files import MapFiles
+    from flowgauge.models.quick_start import load_judge
     from flowgauge.training.files import write_csv
-    from flowgauge.training.offline.bulk import score_with_ray
+    from flowgauge.training.offline.formats import formats
     from flowgauge.training.offline.score import score_file
-    from flowgauge.training.pipeline import pipeline
 
     if ray:
+        from flowgauge.training.offline.bulk import score_with_ray
+
         if device not in ("auto", "cpu"):
             raise InputError("--ray scores on CPU cores; leave out --device")
         if history or events:
@@ -55,12 +55,16 @@ def score(
     spare("--events", events, data, history)
     if events is not None and events.resolve() == out.resolve():
         raise InputError("--events and --out must name different files")
-    model = Model.load(folder, device=device)
-    find_events = pipeline(model.schema.kind).events
+    model = load_judge(folder, device)
+    find_events = formats(model.schema.kind).events
     if events and not find_events:
         raise InputError("--events joins flagged rows in time, so it needs a model trained with --time")
     found = find_events(model) if events and find_events else None
-    judge = None if maps is None else MapFiles(model, data, maps).judge
+    judge = None
+    if maps is not None:
+        from flowgauge.training.defects.map_files import MapFiles
+
+        judge = MapFiles(model, data, maps).judge
     write_csv(out, score_file(model, data, false_alarm_rate, explain, history, found, keep or (), judge))
     if events is not None and found is not None:
         write_csv(events, [found.to_frame()])

@@ -9,7 +9,8 @@ from flowgauge.models.calibration import Verdicts
 from flowgauge.models.defects.maps import DefectMap, Finding
 from flowgauge.models.defects.schema import DefectsSchema
 from flowgauge.models.engines import onnx_runtime
-from flowgauge.models.engines.choice import Engine, torch_engine
+from flowgauge.models.engines.choice import torch_engine
+from flowgauge.models.engines.engine import Engine
 from flowgauge.models.model import Model
 
 GPU_IMAGES = 32  # at once

@@ -4,93 +4,22 @@ import logging
 import math
 import timeit
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
 from flowgauge.models.engines import torchscript
+from flowgauge.models.engines.chunks import CPU_TOKENS, GPU_TOKENS, Lengths, by_length, in_chunks, on_cores
 from flowgauge.models.engines.cuda_graphs import CudaGraphEngine
+from flowgauge.models.engines.engine import Engine, Run, agree, apart
 from flowgauge.models.engines.onnx_runtime import OnnxEngine
 from flowgauge.models.errors import one_line
 
-Run = Callable[[Any], list[np.ndarray]]
-Lengths = Callable[[np.ndarray], np.ndarray]  # of padded rows; a call costs its count times its longest
-TOLERANCE = 1e-4
 LANES = 4  # chunks in flight on a GPU at once, so that one's copies overlap another's arithmetic
 
 logger = logging.getLogger("flowgauge")
-
-
-class Tokens(NamedTuple):
-    call: int  # a call costs as much as this many more tokens
-    chunk: int  # the most in one call
-
-
-# Timed with MiniLM. Past 512 tokens a core's work leaves its cache; a GPU's limit only bounds the memory.
-CPU_TOKENS, GPU_TOKENS = Tokens(20, 512), Tokens(8192, 32_768)
-
-
-@dataclass(frozen=True)
-class Engine:
-    name: str
-    run: Run
-    cpu_rows: int = 0  # a GPU's engine leaves batches up to this size to the CPU
-
-
-def agree(found: list[np.ndarray], wanted: list[np.ndarray], share: float = 1.0) -> bool:
-    """Whether at least `share` of the rows match, relative to each value plus its column's usual size."""
-    matching = np.ones(len(wanted[0]), dtype=bool)
-    for ours, theirs in zip(found, wanted, strict=True):
-        if ours.shape != theirs.shape:
-            return False
-        ours, theirs = (array.reshape(len(array), -1).astype(np.float64) for array in (ours, theirs))
-        size = np.abs(np.nan_to_num(theirs))
-        close = np.abs(ours - theirs) <= TOLERANCE * (1 + size + np.median(size, axis=0))
-        matching &= (close | (np.isnan(ours) & np.isnan(theirs))).all(1)
-    return bool(matching.mean() >= share)
-
-
-def in_chunks(run: Run, chunk_rows: int, threads: int = 1) -> Run:
-    """Chunks stay in the cache, bound the memory, and share out among threads."""
-    pool = ThreadPoolExecutor(threads, "flowgauge-engine") if threads > 1 else None
-
-    def run_all(rows: np.ndarray) -> list[np.ndarray]:
-        if len(rows) <= chunk_rows:
-            return run(rows)
-        chunks = [rows[start : start + chunk_rows] for start in range(0, len(rows), chunk_rows)]
-        results = pool.map(run, chunks) if pool else map(run, chunks)
-        return [np.concatenate(parts) for parts in zip(*results, strict=True)]
-
-    return run_all
-
-
-def by_length(run: Run, lengths: Lengths, threads: int = 1, tokens: Tokens = CPU_TOKENS) -> Run:
-    """Chunks of rows of about one length, so that little work goes on padding."""
-    pool = ThreadPoolExecutor(threads, "flowgauge-engine") if threads > 1 else None
-
-    def run_all(rows: np.ndarray) -> list[np.ndarray]:
-        if len(rows) <= 1:
-            return run(rows)
-        sizes = lengths(rows)
-        order = np.argsort(sizes, kind="stable")
-        budget = min(tokens.chunk, max(4 * tokens.call, int(sizes.sum()) // threads * 5 // 4))
-        starts, padding, previous = [0], 0, 0
-        for at, size in enumerate(sizes[order].tolist()):
-            count = at - starts[-1]
-            padding, previous = padding + count * (size - previous), size
-            if count and (padding > tokens.call or (count + 1) * size > budget):
-                starts.append(at)
-                padding = 0
-        chunks = [rows[part] for part in np.split(order, starts[1:])]
-        results = pool.map(run, chunks) if pool and len(chunks) > 1 else map(run, chunks)
-        return [np.concatenate(parts)[order.argsort()] for parts in zip(*results, strict=True)]
-
-    return run_all
 
 
 def _gpu_rows(chunk_rows: int) -> int:
@@ -134,10 +63,9 @@ def fastest_engine(
     reference = torch_engine(module, method, device, chunk_rows, lengths)
     checked = partial(_checked, reference=reference, method=method, example=example)
 
-    def chunked(run: Run) -> Run:
-        return in_chunks(run, chunk_rows, threads) if lengths is None else by_length(run, lengths, threads)
-
-    on_cpu = None if graph is None else checked("onnxruntime", lambda: chunked(OnnxEngine(graph)))
+    on_cpu = None
+    if graph is not None:
+        on_cpu = checked("onnxruntime", lambda: on_cores(OnnxEngine(graph), chunk_rows, threads, lengths))
     if device.type == "cpu":
         return on_cpu or reference
     if lengths is not None:  # a CUDA graph cannot follow shapes that depend on the rows
@@ -184,8 +112,7 @@ def _checked(
         run = build()
         # Rounding may tip a sample into the next category or whole number.
         share = 0.9 if method == "sample" else 1.0
-        singly = [np.concatenate(pair) for pair in zip(run(example[:1]), run(example[1:]), strict=True)]
-        if agree(singly, reference.run(example), share):
+        if agree(apart(run, example), reference.run(example), share):
             return Engine(name, run)
         problem = "its results differ"
     except Exception as error:  # each runtime has its own exception types, with no common base

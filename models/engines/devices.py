@@ -1,8 +1,7 @@
-"""Which device to run on, and with how many threads."""
+"""Which device to run on."""
 
 import re
 
-import joblib
 import torch
 
 from flowgauge.models.errors import InputError
@@ -29,8 +28,3 @@ def use_exact_convolutions(device: torch.device) -> None:
     """cuDNN's default of 10-bit convolutions would not match the CPU's. The switch is process-wide."""
     if device.type == "cuda":
         torch.backends.cudnn.allow_tf32 = False
-
-
-def usable_cores() -> int:
-    """The cores that this process may use, within its affinity and its container's CPU quota."""
-    return joblib.cpu_count()

@@ -2,12 +2,12 @@
 
 import io
 import os
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import nn
 
-from flowgauge.models.engines import torchscript
+if TYPE_CHECKING:
+    from torch import nn
 
 # ONNX Runtime uploads usage events unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -25,12 +25,15 @@ _INPUT_TYPES = {
 }
 
 
-def convert(module: nn.Module, method: str, example: np.ndarray, free_axes: int = 1) -> bytes | None:
+def convert(module: "nn.Module", method: str, example: np.ndarray, free_axes: int = 1) -> bytes | None:
     """The method as an ONNX graph for any number of rows, or None if it is too large or has no ONNX form.
 
     The input's first `free_axes` may have any length.
     """
-    from flowgauge.models.engines.simplify import simplify  # serving needs no `onnx`, which loads slowly
+    import torch  # running a graph needs neither torch nor `onnx`, which load slowly
+
+    from flowgauge.models.engines import torchscript
+    from flowgauge.models.engines.simplify import simplify
     from flowgauge.models.engines.translate import translate
 
     if sum(tensor.nbytes for tensor in module.state_dict().values()) > MAX_WEIGHT_BYTES:

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from flowgauge.models.engines.devices import usable_cores
 from flowgauge.models.errors import InputError
+from flowgauge.models.host import usable_cores
 from flowgauge.models.image import pixels
 from flowgauge.models.image.pixels import check_stack, naming
 

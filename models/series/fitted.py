@@ -20,8 +20,3 @@ class Fitted(nn.Module):
 def pooling(sizes: list[int], slots: int) -> torch.Tensor:
     """[slots, sizes]: multiplying by it sums the newest `size` slots, for each size."""
     return (torch.arange(slots)[:, None] < torch.tensor(sizes)).float()
-
-
-def window_sizes(history_rows: int) -> list[int]:
-    """The lengths over which the score looks, the row itself included."""
-    return [1, max(1, history_rows // 8), max(1, history_rows // 2), history_rows]

@@ -14,7 +14,6 @@ from flowgauge.models.manifest import Manifest
 from flowgauge.models.schema import Evaluate, Reasons, Schema
 from flowgauge.models.series.clock import Clock
 from flowgauge.models.series.reader import SeriesReader
-from flowgauge.models.series.scoring.explain import explain_windows
 from flowgauge.models.series.windows import CODE, TIME, Pace, Readings, Windows
 from flowgauge.models.table.cells import as_text
 from flowgauge.models.table.column import Column
@@ -193,6 +192,8 @@ class SeriesSchema(Schema):
 
     def explain(self, scores_of: Any, rows: np.ndarray, top: int) -> list[Reasons]:
         """`scores_of` is the module's `evidence`."""
+        from flowgauge.models.series.scoring.explain import explain_windows  # which imports torch
+
         starts = range(0, len(rows), self.chunk_rows)
         batches = (rows[start : start + self.chunk_rows] for start in starts)
         return [own for batch in batches for own in explain_windows(self, batch, scores_of(batch), top)]

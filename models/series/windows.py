@@ -17,6 +17,11 @@ TIME, CODE = -2, -1  # places in a reading
 BATCH_VALUES = 2**20
 
 
+def window_sizes(history_rows: int) -> list[int]:
+    """The lengths over which the score looks, the row itself included."""
+    return [1, max(1, history_rows // 8), max(1, history_rows // 2), history_rows]
+
+
 class Readings(NamedTuple):
     values: np.ndarray  # [rows, cells + 2]
     keys: np.ndarray | None  # the name of each row's series, or None if there is only one

@@ -43,6 +43,8 @@ class TableSchema(Schema):
         self.names, self.width = self.reader.names, len(columns)
         if self.width <= 64:
             self.chunk_rows = 1024  # still within the cache, and with fewer calls
+        if self.width < 8:
+            self.search_rows = 512
         self._fields = {field.name: field for field in self.reader.fields}
         self._discrete = np.flatnonzero([not column.continuous for column in columns])
         known = [(index, *span) for index in self._discrete for span in _known_spans(columns[index])]

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import flowgauge
-from flowgauge.training.table import pipeline
+from flowgauge.training.table import formats
 from tests.tables import mixed_rows, numeric_rows
 
 QUICK = ["--layers", "1", "--hidden", "8", "--epochs", "2"]
@@ -53,7 +53,7 @@ def test_unnamed_rows_train_and_score_from_npy_and_headerless_csv(run):
 
 
 def test_score_streams_the_python_apis_results_in_input_order(run, mixed_model, monkeypatch):
-    monkeypatch.setattr(pipeline, "CELLS_PER_BATCH", 6 * 500)
+    monkeypatch.setattr(formats, "CELLS_PER_BATCH", 6 * 500)
     run("score", mixed_model, "rows.csv", "--out", "scores.csv", "--explain", "--false-alarm-rate", 0.02)
     scores, detector, table = pd.read_csv("scores.csv"), flowgauge.load(mixed_model), mixed_rows(1200, seed=1)
     assert list(scores)[:5] == ["log_prob", "score", "p_value", "is_ood", "reason_1"]
@@ -108,7 +108,7 @@ def test_evaluate_and_drift(run, mixed_model):
 def test_bad_input_gets_one_line_and_writes_nothing(
     run, mixed_model, tmp_path, monkeypatch, command, message
 ):
-    monkeypatch.setattr(pipeline, "CELLS_PER_BATCH", 6 * 500)
+    monkeypatch.setattr(formats, "CELLS_PER_BATCH", 6 * 500)
     table = mixed_rows(1200)
     table.drop(columns="fee").to_csv("narrow.csv", index=False)
     for name, value in (("word", "high"), ("infinite", "inf")):

@@ -1,14 +1,19 @@
-"""Every kind of input keeps the contracts of `Schema` and `Pipeline`. A new kind adds one entry to CASES."""
+"""Every kind of input keeps the contracts of `Schema`, `Pipeline` and `Formats`. A new one adds to CASES."""
 
+import io
 import json
 import pickle
 import random
+import re
+import subprocess
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
+import pandas as pd
 import pytest
 import torch
 
@@ -170,6 +175,15 @@ def test_the_outputs_are_the_same_trained_saved_rebuilt_alone_and_from_a_file(ki
     for scores in (alone, rebuilt.detach(), from_file["score"]):
         np.testing.assert_allclose(scores, wanted.score, **CLOSE)
     assert list(from_file)[:4] == list(wanted._fields) == ["log_prob", "score", "p_value", "is_ood"]
+
+
+def test_the_score_command_gives_the_same_outputs_and_needs_torch_only_for_pictures(kind):
+    case, model, folder = kind
+    command = [sys.executable, "-X", "importtime", "-m", "flowgauge", "score", "--device", "cpu"]
+    result = subprocess.run([*command, folder, case.write()], capture_output=True, text=True, check=True)
+    found, wanted = pd.read_csv(io.StringIO(result.stdout)), model.judge(model.schema.from_python(case.fresh))
+    np.testing.assert_allclose(found[["log_prob", "score"]].T, wanted[:2], **CLOSE)
+    assert ("| torch\n" in re.sub(" +", " ", result.stderr)) == (model.schema.unit == "image")
 
 
 def test_made_up_rows_get_finite_outputs(kind):

@@ -3,7 +3,7 @@ import os
 import pytest
 import torch
 
-from flowgauge.models.engines.devices import usable_cores
+from flowgauge.models.host import usable_cores
 from flowgauge.training.second_core import meanwhile
 
 

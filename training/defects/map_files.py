@@ -8,13 +8,13 @@ import numpy as np
 from flowgauge.models.calibration import Verdicts
 from flowgauge.models.errors import InputError
 from flowgauge.models.image.sources import Images, open_images
-from flowgauge.models.model import Model
+from flowgauge.models.judge import Judge
 
 
 class MapFiles:
     """Stands in for `Model.judge` over the batches of `data`, in their order, and writes their maps."""
 
-    def __init__(self, model: Model, data: Path, folder: Path) -> None:
+    def __init__(self, model: Judge, data: Path, folder: Path) -> None:
         self._model, self._folder, self._images = model.with_maps(), folder, open_images(data)
         self._stems, self._done = _stems(self._images), 0
         sources = {item.resolve() for item in self._images.items if isinstance(item, Path)} | {data.resolve()}

@@ -1,4 +1,4 @@
-"""Defects in the offline jobs."""
+"""Defects in training."""
 
 from dataclasses import replace
 
@@ -30,5 +30,4 @@ PIPELINE = replace(
     recognises=lambda data, options: False,  # nothing in a folder of images says what to look for
     split=split,
     train=train_defects,
-    write_samples=None,
 )

@@ -10,8 +10,8 @@ from flowgauge.models.calibration import Verdicts
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
 from flowgauge.training.offline.evaluate import detection_figures, labels_in
+from flowgauge.training.offline.formats import formats
 from flowgauge.training.offline.score import REASONS, explain_as_sent, read_rows
-from flowgauge.training.pipeline import pipeline
 
 LISTED_ROWS = 100  # for each model; explaining a row costs as much as scoring hundreds
 
@@ -56,7 +56,7 @@ def _judge(model: Model, data: Path, label: str | None) -> tuple[Verdicts, np.nd
 
 def _list_rows(model: Model, data: Path, wanted: np.ndarray) -> list[dict[str, Any]]:
     """For each of these positions in the file, the row's number from 1, its name if any, and its reasons."""
-    found, start, identifiers = {}, 0, pipeline(model.schema.kind).identifiers
+    found, start, identifiers = {}, 0, formats(model.schema.kind).identifiers
     for frame, rows in read_rows(model, data) if len(wanted) else ():
         own = [int(at) - start for at in wanted if start <= at < start + len(rows)]
         can_explain = own and model.schema.most_reasons

@@ -12,9 +12,9 @@ from flowgauge.models.model import Model
 from flowgauge.models.table.names import match_name
 from flowgauge.training.data import read_labels
 from flowgauge.training.defects.masks import MaskedPixels
+from flowgauge.training.offline.formats import formats
 from flowgauge.training.offline.knn_baseline import KnnBaseline
 from flowgauge.training.offline.score import read_rows
-from flowgauge.training.pipeline import pipeline
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def evaluate_file(
 
 def labels_in(model: Model, frame: pd.DataFrame, label: str) -> np.ndarray:
     """True for each anomaly in a batch."""
-    if (hint := pipeline(model.schema.kind).label_hint) and label not in frame:
+    if (hint := formats(model.schema.kind).label_hint) and label not in frame:
         raise InputError(hint)
     column = match_name(label, list(frame.columns))
     if str(column) in model.schema.names:

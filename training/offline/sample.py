@@ -9,7 +9,7 @@ import pandas as pd
 from flowgauge.models.errors import InputError
 from flowgauge.models.model import Model
 from flowgauge.training.files import read_table, write_csv
-from flowgauge.training.pipeline import pipeline
+from flowgauge.training.offline.formats import formats
 
 CELLS_PER_BATCH = 2_000_000
 
@@ -27,7 +27,7 @@ def write_samples(
     if model.schema.history_rows or history is not None:
         past = None if history is None else read_table(history)
         write_csv(out, [model.forecast(n, seed, temperature, given, past)[0]])
-    elif write := pipeline(model.schema.kind).write_samples:
+    elif write := formats(model.schema.kind).write_samples:
         write(model.schema, out, _draw(model, n, seed, temperature, given), n)
     else:
         raise InputError(f"this model cannot draw independent {model.schema.unit}s")

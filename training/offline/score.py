@@ -10,17 +10,17 @@ import pandas as pd
 
 from flowgauge.models.calibration import Verdicts
 from flowgauge.models.errors import InputError
-from flowgauge.models.model import Model
+from flowgauge.models.judge import Judge
 from flowgauge.models.schema import NO_HISTORY, Reasons, Schema
 from flowgauge.models.table.names import find_names
-from flowgauge.training.pipeline import Batches, Events, pipeline
+from flowgauge.training.offline.formats import Batches, Events, formats
 
 REASONS = 3
 
 
-def read_rows(model: Model, data: Path, history: Path | None = None) -> Batches:
+def read_rows(model: Judge, data: Path, history: Path | None = None) -> Batches:
     """Each batch of the file as read, and as the model's rows. `history` holds the rows before the file's."""
-    source = pipeline(model.schema.kind)
+    source = formats(model.schema.kind)
     if history is None:
         return one_ahead(source.read_batches(model.schema, data))
     if source.read_batches_after is None:
@@ -38,7 +38,7 @@ def one_ahead[Batch](batches: Iterator[Batch]) -> Iterator[Batch]:
 
 
 def score_file(
-    model: Model,
+    model: Judge,
     data: Path,
     rate: float | None = None,
     explain: bool = False,
@@ -51,7 +51,7 @@ def score_file(
 
     `events` sees every row.
     """
-    identifiers = pipeline(model.schema.kind).identifiers
+    identifiers = formats(model.schema.kind).identifiers
     keep = [name for name in keep if name not in identifiers]
     judge = judge or model.judge
     judged = ((frame, rows, judge(rows, rate)) for frame, rows in read_rows(model, data, history))
@@ -75,7 +75,7 @@ def _kept(frame: pd.DataFrame, keep: Sequence[str], written: pd.Index) -> pd.Dat
     return kept.reset_index(drop=True)
 
 
-def explain_as_sent(model: Model, source: Any, rows: np.ndarray, own: list[int], top: int) -> list[Reasons]:
+def explain_as_sent(model: Judge, source: Any, rows: np.ndarray, own: list[int], top: int) -> list[Reasons]:
     """The reasons of the rows numbered in `own`, in the words of `source`, which they were read from."""
     return quoted(model.schema, model.explain(rows[own], top), source, own)
 

@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 
 from flowgauge.models.calibration import Verdicts
-from flowgauge.models.model import Model
-from flowgauge.models.series.fitted import window_sizes
+from flowgauge.models.judge import Judge
 from flowgauge.models.series.schema import SeriesSchema
-from flowgauge.models.series.windows import CODE, TIME
+from flowgauge.models.series.windows import CODE, TIME, window_sizes
 
 COLUMNS_NAMED = 3
 MINOR = 0.25  # a column is not named if it adds less than this share of what the first one does
@@ -16,7 +15,7 @@ MINOR = 0.25  # a column is not named if it adds less than this share of what th
 class EventFinder:
     """Keeps only the flagged rows. Two belong to one event if the score's short window spans both."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Judge) -> None:
         assert isinstance(model.schema, SeriesSchema)
         self._model, self._schema = model, model.schema
         self._flagged: list[pd.DataFrame] = []

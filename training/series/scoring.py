@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from flowgauge.models.series.channels import Signals
-from flowgauge.models.series.fitted import pooling, window_sizes
+from flowgauge.models.series.fitted import pooling
 from flowgauge.models.series.forecaster import Forecaster
 from flowgauge.models.series.scoring.neighbours import Comparison, Neighbours, choose
 from flowgauge.models.series.scoring.scorer import Scorer
@@ -21,6 +21,7 @@ from flowgauge.models.series.scoring.statistics import (
     STEP,
     Statistics,
 )
+from flowgauge.models.series.windows import window_sizes
 from flowgauge.training.series.channels import fit_channels
 from flowgauge.training.series.examples import Examples
 from flowgauge.training.series.limits import (

@@ -12,7 +12,7 @@ from flowgauge.models.series.schema import SeriesSchema, in_history
 from flowgauge.models.series.windows import TIME, Readings
 from flowgauge.models.table.reading.evidence import Evidence
 from flowgauge.training.files import NoRowsError, read_batches
-from flowgauge.training.pipeline import Batches
+from flowgauge.training.offline.formats import Batches
 
 BATCH_ROWS = 65_536
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from flowgauge.models.schema import Reasons
 from flowgauge.models.series.channels import channels_of
-from flowgauge.models.series.fitted import window_sizes
 from flowgauge.models.series.scoring.scorer import VIEWS
 from flowgauge.models.series.scoring.statistics import (
     CHANGE,
@@ -18,6 +17,7 @@ from flowgauge.models.series.scoring.statistics import (
     REPEATS,
     STEP,
 )
+from flowgauge.models.series.windows import window_sizes
 from flowgauge.models.table.column import Column
 
 if TYPE_CHECKING:

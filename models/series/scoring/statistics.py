@@ -8,8 +8,9 @@ from torch import Tensor
 
 from flowgauge.models.layers.weights import derived
 from flowgauge.models.series.channels import Signals
-from flowgauge.models.series.fitted import Fitted, pooling, window_sizes
+from flowgauge.models.series.fitted import Fitted, pooling
 from flowgauge.models.series.forecaster import Forecast
+from flowgauge.models.series.windows import window_sizes
 
 # The level, the mean forecast error, the share of rows that repeat the one before exactly, the mean step
 # between rows, the deviation, how far the two extremes lie from the mean, the root mean square of the errors,

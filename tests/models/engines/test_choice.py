@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from flowgauge.models.engines import choice
-from flowgauge.models.engines.choice import Engine, fastest_engine, rows_quicker_on_cpu
+from flowgauge.models.engines.choice import fastest_engine, rows_quicker_on_cpu
+from flowgauge.models.engines.engine import Engine
 
 EXAMPLE = np.arange(8.0).reshape(4, 2)
 

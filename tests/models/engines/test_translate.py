@@ -4,7 +4,8 @@ import torch
 
 from flowgauge import FlowDetector
 from flowgauge.models.engines import torchscript
-from flowgauge.models.engines.choice import agree, torch_engine
+from flowgauge.models.engines.choice import torch_engine
+from flowgauge.models.engines.engine import agree
 from flowgauge.models.engines.onnx_runtime import OPSET, OnnxEngine, only_output
 from flowgauge.models.engines.translate import translate
 from tests.tables import mixed_rows

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from flowgauge import InputError
 from flowgauge.models.engines import onnx_runtime, torchscript
-from flowgauge.models.engines.choice import by_length
+from flowgauge.models.engines.chunks import by_length
 from flowgauge.models.text.backbone import DEFAULT_BACKBONE, build_encoder, load_backbone
 from flowgauge.models.text.encoder import POOLINGS
 from flowgauge.models.text.tokenizer import count_tokens
