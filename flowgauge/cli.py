@@ -22,10 +22,15 @@ for commands in (training, offline, versions, serving):
     app.add_typer(commands.app)
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # transformers imports it, and it would print its objects as leaks
+        gc.freeze()
+
+
 def main() -> None:
     # Importing torch makes many objects that stay. Searching them for garbage, then and at exit, is slow.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     try:
         app()
     except FlowgaugeError as error:

@@ -23,6 +23,12 @@ def test_help_loads_no_heavy_library():
     assert not any(name in result.stderr for name in (b"torch", b"numpy", b"bentoml"))
 
 
+def test_a_command_ends_quietly_once_triton_is_imported():
+    pytest.importorskip("triton")
+    code = "import triton; from flowgauge.cli import main; main()"
+    assert not subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True).stderr
+
+
 def test_scoring_loads_no_library_that_only_training_needs():
     code = (
         "import sys, flowgauge.training.offline.score, flowgauge.training.table.pipeline; print(*sys.modules)"
