@@ -7,9 +7,8 @@ from typing import Any
 import joblib
 import numpy as np
 
-# Timed on the machines of docs/performance.md.
-WORTH_SORTING = 128  # from this many values, a search in order is quicker
-THREADS_SEARCH_FROM, THREADS_ADD_FROM = 1024, 2**18
+WORTH_SORTING = 128  # from this many values, a search in order timed quicker on the benchmarks' machine
+THREADS_SEARCH_FROM, THREADS_ADD_FROM = 1024, 2**18  # values that take one core some tens of microseconds
 
 
 def usable_cores() -> int:

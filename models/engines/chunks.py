@@ -16,7 +16,7 @@ class Tokens(NamedTuple):
     chunk: int  # the most in one call
 
 
-# Timed with MiniLM. Past 512 tokens a core's work leaves its cache; a GPU's limit only bounds the memory.
+# A core's were timed with MiniLM: past 512 tokens the work leaves its cache. A GPU's are estimates.
 CPU_TOKENS, GPU_TOKENS = Tokens(20, 512), Tokens(8192, 32_768)
 
 

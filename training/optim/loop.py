@@ -20,6 +20,7 @@ FADING_EPOCHS = 12
 SMOOTHING = Smoothing(0.8, 0.95, 0.15)
 BRISK_SHARE, LEAST_BRISK_STEPS, BRISK_SMOOTHING = 0.6, 280, Smoothing(0.9, 0.95, 0.05)
 # A GPU takes hardly longer over a larger batch, and on a long table fewer such steps fit as well.
+# docs/performance.md says on which tables that was measured.
 GPU_LEAST_ROWS, GPU_BATCH_GAIN, GPU_STEP_SAVING = 200_000, 8, 3
 
 logger = logging.getLogger("flowgauge")

@@ -60,6 +60,21 @@ def test_a_broken_relation_is_flagged_among_many_idle_columns():
     assert (fit(rows[:2000]).predict(broken) == -1).mean() > 0.9
 
 
+def test_a_far_break_of_a_relation_ranks_high_though_some_training_rows_have_one():
+    rows = np.random.default_rng(0).lognormal(size=(4000, 12))
+    rows[:, 2] = rows[:, 0] + rows[:, 1]
+    rows[:3000:50, 0] *= 100
+    scorer = fit(rows[:3000]).model_.module.scorer
+    fresh = torch.tensor(rows[3000:])
+    broken = fresh * torch.tensor([100.0, *[1] * 11])
+
+    def nats(rows):
+        guards = scorer.evidence(rows)[1]
+        return scorer.surprises(torch.cat([torch.ones(len(rows), 1), guards], 1))[:, 2]
+
+    assert nats(broken).median() > 3.5 > 0 > nats(fresh).quantile(0.99)  # 2% is 3.9 nats
+
+
 def test_swapped_cells_are_flagged_where_one_is_always_the_greater():
     random = np.random.default_rng(0)
     rows = random.lognormal(size=(6000, 12))
