@@ -13,8 +13,9 @@ install: .venv/.installed
 demo: .venv/.installed
 	$(BIN)/flowgauge demo
 
+# Three workers suit two cores, since many tests wait for a server or a timeout.
 test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
