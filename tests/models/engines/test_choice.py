@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from flowgauge.models.engines import choice
-from flowgauge.models.engines.choice import fastest_engine, rows_quicker_on_cpu
+from flowgauge.models.engines.choice import fastest_engine
 from flowgauge.models.engines.engine import Engine
 
 EXAMPLE = np.arange(8.0).reshape(4, 2)
@@ -17,7 +17,13 @@ def test_the_cpu_keeps_the_batches_that_it_is_quicker_at(gpu_seconds, cpu_rows, 
     monkeypatch.setattr(
         choice, "_seconds", lambda engine, rows: len(rows) if engine is on_cpu else gpu_seconds
     )
-    assert rows_quicker_on_cpu(on_cpu, on_gpu, EXAMPLE, 256) == cpu_rows
+    monkeypatch.setattr(
+        choice, "_checked", lambda name, *_, **__: on_cpu if name == "onnxruntime" else on_gpu
+    )
+    engine = fastest_engine(Doubler(), "evaluate", EXAMPLE, b"", torch.device("cuda"), 256, 1)
+    assert (engine.name, engine.cpu_rows) == ("gpu", cpu_rows)
+    found = [engine.run(np.zeros((count, 2)))[0] for count in range(1, 301)]
+    assert found == ["cpu"] * cpu_rows + ["gpu"] * (300 - cpu_rows)
 
 
 class Doubler(torch.nn.Module):
