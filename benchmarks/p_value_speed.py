@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.accuracy import load_task
 from flowgauge import FlowDetector
-from flowgauge.models.model import Model
+from flowgauge.models.model import LARGE_BATCH_ROWS, Model
 
 TABLES = ("skin", "http", "smtp", "donors", "magic.gamma", "ALOI", "celeba", "campaign")
 BATCH_ROWS = 10_000
@@ -47,6 +47,7 @@ def main() -> None:
         # `p_value` does not run the flow, so how long that trained makes no difference.
         detector = FlowDetector(random_state=0, device="cpu", epochs=1).fit(training)
         detector.model_ = Model(detector.model_.module, detector.model_.manifest, device="cpu", threads=1)
+        detector.model_.compile_for_cpu(LARGE_BATCH_ROWS)  # as `fit` leaves it
         scaler = StandardScaler().fit(training)
         known, standard = scaler.transform(training), scaler.transform(rows)
         index = faiss.IndexFlatL2(known.shape[1])

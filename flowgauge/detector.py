@@ -17,7 +17,7 @@ from sklearn.utils import Tags, check_random_state
 from flowgauge.models import store
 from flowgauge.models.defects.maps import as_columns
 from flowgauge.models.errors import InputError
-from flowgauge.models.model import Model
+from flowgauge.models.model import LARGE_BATCH_ROWS, Model
 from flowgauge.models.schema import Reasons
 from flowgauge.training.config import read_config
 from flowgauge.training.export import Artifact, export, save
@@ -146,6 +146,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         return {} if self.config is None else read_config(Path(self.config))
 
     def _adopt(self, model: Model, artifact: Artifact | None) -> Self:
+        model.compile_for_cpu(LARGE_BATCH_ROWS)
         self.model_, self._artifact = model, artifact
         self.false_alarm_rate_ = model.calibration.false_alarm_rate
         self.offset_ = -model.calibration.threshold(self.false_alarm_rate_)
@@ -286,10 +287,12 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         return to_python(rows)
 
     def compile(self) -> Self:
-        """On a GPU, fuse the model's kernels, which pays where many large batches follow.
+        """Compile the model for its device, which pays where many calls follow.
 
-        As with `torch.compile`, the first batch of each size then takes seconds. A CPU is not affected.
+        On a CPU the first call of each method then takes about a second. Without this, only batches of 4,096
+        rows or more use compiled code. On a GPU the first batch of each size takes seconds.
         """
+        self._model.compile_for_cpu()
         self._model.fuse_kernels()
         return self
 

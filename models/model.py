@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from flowgauge.models.table.column import Column
 
 EVALUATED = ("log_prob", "score")  # the outputs of `evaluate`, each also a method
+LARGE_BATCH_ROWS = 4096  # whoever scores so many at once will probably score enough to repay compiling
 # Timed on the two-core machine of docs/performance.md.
 TORCH_NOISE_ROWS = 128  # from here torch draws faster than numpy, and a GPU faster than its host
 
@@ -70,6 +71,7 @@ class Model(Judge):
         self._threads = threads or usable_cores()
         self._engines: dict[str, Engine] = {}
         self._fuses = False
+        self._native_from: int | None = None
         self._preparing = threading.Lock()
         self._random = np.random.default_rng()
         self._generators = {
@@ -120,7 +122,7 @@ class Model(Judge):
         module = torchscript.dump(self.module) if torchscript.is_script(self.module) else self.module
         device = "auto" if self.device.type == "cuda" else "cpu"
         arguments = self.manifest, self._graphs, device, None, self.name, self.version, self.readers
-        return _unpickle, (type(self), module, *arguments)
+        return _unpickle, (type(self), module, *arguments), {"_native_from": self._native_from}
 
     def example(self, method: str) -> np.ndarray:
         """Made-up input for a method."""
@@ -161,9 +163,26 @@ class Model(Judge):
         tries_cpu = self._may_use_cpu and not self.schema.is_costly and any(self._graphs.values())
         graph = self.graph(method) if self.device.type == "cpu" or tries_cpu else None
         example, threads, lengths = self.example(method), self._threads, self.schema.lengths
+        # Sampling unrolls into too long a graph, and an encoder's time goes on large products.
+        native_from = None if method == "sample" or self.schema.is_costly else self._native_from
         return fastest_engine(
-            self.module, method, example, graph, self.device, chunk_rows, threads, lengths, self._fuses
+            self.module,
+            method,
+            example,
+            graph,
+            self.device,
+            chunk_rows,
+            threads,
+            lengths,
+            self._fuses,
+            native_from,
         )
+
+    def compile_for_cpu(self, from_rows: int = 0) -> None:
+        """From now on a CPU scores batches of `from_rows` or more with machine code made for the model."""
+        if from_rows != self._native_from:
+            with self._preparing:
+                self._native_from, self._engines = from_rows, {}
 
     def fuse_kernels(self) -> None:
         """From now on a GPU compiles each method for each size of batch, when that first comes."""

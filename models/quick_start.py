@@ -10,7 +10,7 @@ import numpy as np
 
 from flowgauge.models import store
 from flowgauge.models.engines.chunks import on_cores
-from flowgauge.models.engines.engine import Engine, agree, apart
+from flowgauge.models.engines.engine import Engine, Run, agree, apart
 from flowgauge.models.engines.onnx_runtime import OnnxEngine
 from flowgauge.models.host import has_cuda_driver, usable_cores
 from flowgauge.models.judge import Judge, graphs_in
@@ -21,8 +21,11 @@ if TYPE_CHECKING:
     from flowgauge.models.model import Model
 
 
-def load_judge(folder: Path, device: str) -> Judge:
-    """The whole model, unless it would run on the CPU and its graph gives the outputs that torch gave."""
+def load_judge(folder: Path, device: str, compiles: bool = False) -> Judge:
+    """The whole model, unless it would run on the CPU and its graph gives the outputs that torch gave.
+
+    `compiles` spends a second on machine code for the graph.
+    """
     folder, version = store.choose(folder)
     manifest, files = store.read(folder, version)
 
@@ -34,27 +37,37 @@ def load_judge(folder: Path, device: str) -> Judge:
 
     on_cpu = device == "cpu" or (device == "auto" and not has_cuda_driver())
     if on_cpu and "example_outputs" in manifest and (graph := graphs_in(files, ["evaluate"])["evaluate"]):
-        with suppress(Exception):  # the whole model makes the same check, and reports what is wrong
-            judge = GraphJudge(manifest, graph, whole)
-            if judge.agrees_with_torch():
-                return judge
+        for name in ("llvm", "onnxruntime") if compiles else ("onnxruntime",):
+            with suppress(Exception):  # the whole model makes the same check, and reports what is wrong
+                judge = GraphJudge(manifest, Engine(name, _BUILDERS[name](graph)), whole)
+                if judge.agrees_with_torch():
+                    return judge
     return whole()
 
 
-class GraphJudge(Judge):
-    """All but `evaluate` is left to the model that `whole` loads."""
+def _native(graph: bytes) -> Run:
+    from flowgauge.models.engines.native.engine import NativeEngine  # LLVM loads slowly
 
-    def __init__(self, manifest: Manifest, graph: bytes, whole: Callable[[], "Model"]) -> None:
+    return NativeEngine(graph)
+
+
+_BUILDERS: dict[str, Callable[[bytes], Run]] = {"llvm": _native, "onnxruntime": OnnxEngine}
+
+
+class GraphJudge(Judge):
+    """Its one engine is for `evaluate`. Reasons come from the model that `whole` loads."""
+
+    def __init__(self, manifest: Manifest, engine: Engine, whole: Callable[[], "Model"]) -> None:
         super().__init__(manifest)
-        run = on_cores(OnnxEngine(graph), self.chunk_rows("evaluate"), usable_cores(), self.schema.lengths)
-        self._engine, self._whole = Engine("onnxruntime", run), whole
+        run = on_cores(engine.run, self.chunk_rows("evaluate"), usable_cores(), self.schema.lengths)
+        self._engine, self._whole = Engine(engine.name, run), whole
 
     def agrees_with_torch(self) -> bool:
         found = apart(self._engine.run, self.schema.example(self.example_rows))
         return agree(found, list(map(np.array, self.manifest["example_outputs"])))
 
     def engine(self, method: str) -> Engine:
-        return self._engine if method == "evaluate" else self._whole().engine(method)
+        return self._engine
 
     def explain(self, rows: np.ndarray, top: int = 3) -> list[Reasons]:
         return self._whole().explain(rows, top)

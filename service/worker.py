@@ -83,7 +83,9 @@ class Worker:
         if device in ("auto", "cuda") and torch.cuda.device_count() > 1:
             device = f"{device}:{(self._index - 1) % torch.cuda.device_count()}"
         threads = settings.threads or max(1, usable_cores() // settings.workers)
-        return Model.load(folder, version, device=device, threads=threads)
+        model = Model.load(folder, version, device=device, threads=threads)
+        model.compile_for_cpu()
+        return model
 
     async def _metrics(self, call: Call) -> Reply:
         return Reply(await asyncio.to_thread(self._exporter.render), CONTENT_TYPE_PLAIN_0_0_4.encode())

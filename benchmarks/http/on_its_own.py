@@ -34,6 +34,7 @@ def _bulk_loads(rows: np.ndarray) -> dict[str, Load]:
 
 def _in_process_rate(folder: Path, rows: np.ndarray, seconds: float, device: str) -> float:
     model = Model.load(folder, device=device, threads=1)
+    model.compile_for_cpu()  # as the service does
     model.warm_up()
     os.sched_setaffinity(0, {SERVER_CORE})
     started, calls = time.perf_counter(), 0

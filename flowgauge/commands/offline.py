@@ -10,6 +10,7 @@ from flowgauge.commands.arguments import STANDARD_OUTPUT, Data, Device, Folder, 
 from flowgauge.models.errors import InputError
 
 app = Typer()
+LONG_JOB_BYTES = 100_000_000  # of data; from about here, compiling the model saves more time than it takes
 
 History = Annotated[Path | None, Option(metavar="FILE", help="For a time series: the rows that came before.")]
 
@@ -55,7 +56,7 @@ def score(
     spare("--events", events, data, history)
     if events is not None and events.resolve() == out.resolve():
         raise InputError("--events and --out must name different files")
-    model = load_judge(folder, device)
+    model = load_judge(folder, device, compiles=data.is_file() and data.stat().st_size >= LONG_JOB_BYTES)
     find_events = formats(model.schema.kind).events
     if events and not find_events:
         raise InputError("--events joins flagged rows in time, so it needs a model trained with --time")

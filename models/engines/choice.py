@@ -13,7 +13,7 @@ from torch import nn
 from flowgauge.models.engines import torchscript
 from flowgauge.models.engines.chunks import CPU_TOKENS, GPU_TOKENS, Lengths, by_length, in_chunks, on_cores
 from flowgauge.models.engines.cuda_graphs import CudaGraphEngine
-from flowgauge.models.engines.engine import Engine, Run, agree, apart
+from flowgauge.models.engines.engine import Engine, Run, Unsupported, agree, apart
 from flowgauge.models.engines.onnx_runtime import OnnxEngine
 from flowgauge.models.errors import one_line
 
@@ -54,11 +54,13 @@ def fastest_engine(
     threads: int,
     lengths: Lengths | None = None,
     fuses: bool = False,
+    native_from: int | None = None,
 ) -> Engine:
     """CUDA graphs on a GPU and the ONNX `graph` on a CPU; torch itself in place of one that fails.
 
     Given both a GPU and a graph, each engine gets the batch sizes at which it is the quicker. With `fuses`,
-    a GPU's kernels are compiled for each batch size when it first comes.
+    a GPU's kernels are compiled for each batch size when it first comes. A CPU compiles the graph for
+    batches of `native_from` rows or more, when the first of them comes.
     """
     reference = torch_engine(module, method, device, chunk_rows, lengths)
     checked = partial(_checked, reference=reference, method=method, example=example)
@@ -66,6 +68,8 @@ def fastest_engine(
     on_cpu = None
     if graph is not None:
         on_cpu = checked("onnxruntime", lambda: on_cores(OnnxEngine(graph), chunk_rows, threads, lengths))
+        if on_cpu is not None and native_from is not None:
+            on_cpu = _with_native(on_cpu, native_from, checked, graph, chunk_rows, threads)
     if device.type == "cpu":
         return on_cpu or reference
     if lengths is not None:  # a CUDA graph cannot follow shapes that depend on the rows
@@ -88,6 +92,24 @@ def fastest_engine(
         return Engine(plain.name, run)
     cpu_rows = rows_quicker_on_cpu(on_cpu, plain, example, chunk_rows)
     return Engine(plain.name, lambda rows: (on_cpu.run if len(rows) <= cpu_rows else run)(rows), cpu_rows)
+
+
+def _with_native(
+    plain: Engine, from_rows: int, checked: Callable, graph: bytes, chunk_rows: int, threads: int
+) -> Engine:
+    least_rows = from_rows
+
+    def build() -> Run:
+        from flowgauge.models.engines.native.engine import NativeEngine  # LLVM loads slowly
+
+        nonlocal least_rows
+        native = NativeEngine(graph)
+        least_rows = max(from_rows, native.least_rows)
+        return in_chunks(native, chunk_rows, threads)
+
+    compiled = cache(lambda: checked("llvm", build) or plain)
+    name = plain.name if from_rows else compiled().name
+    return Engine(name, lambda rows: (compiled() if len(rows) >= least_rows else plain).run(rows))
 
 
 def rows_quicker_on_cpu(on_cpu: Engine, on_gpu: Engine, example: np.ndarray, most: int) -> int:
@@ -115,6 +137,8 @@ def _checked(
         if agree(apart(run, example), reference.run(example), share):
             return Engine(name, run)
         problem = "its results differ"
+    except Unsupported:
+        return None
     except Exception as error:  # each runtime has its own exception types, with no common base
         problem = one_line(error, last=True)
     logger.warning("%s is not used for %s, because it failed its check: %s", name, method, problem)

@@ -10,6 +10,10 @@ Run = Callable[[Any], list[np.ndarray]]
 TOLERANCE = 1e-4
 
 
+class Unsupported(Exception):
+    """An engine has no use for this graph, which is no fault."""
+
+
 @dataclass(frozen=True)
 class Engine:
     name: str

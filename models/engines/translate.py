@@ -4,7 +4,7 @@ A table's model has hundreds of small operations, and sampling unrolls into thou
 a millisecond over each, longer than a small table takes to train. It converts graphs with other operations.
 """
 
-from functools import reduce
+from functools import partialmethod, reduce
 from typing import Any, NamedTuple
 
 import onnx
@@ -161,10 +161,12 @@ class _Writer:
         values, places = self._nodes("TopK", inputs, 2, axis=axis, largest=int(largest))
         return [values, _Value(places.name, torch.int64)]
 
-    def _aten_zeros_like(self, x: _Value, code: int | None, *_: Any) -> _Value:
+    def _aten_zeros_like(self, x: _Value, code: int | None, *_: Any, fill: int = 0) -> _Value:
         self.dtype = x.dtype if code is None else _SCALAR_TYPES[code]
-        zero = from_array(torch.zeros(1, dtype=self.dtype).numpy())
-        return self._node("ConstantOfShape", self._node("Shape", x.name).name, value=zero)
+        cell = from_array(torch.full((1,), fill, dtype=self.dtype).numpy())
+        return self._node("ConstantOfShape", self._node("Shape", x.name).name, value=cell)
+
+    _aten_ones_like = partialmethod(_aten_zeros_like, fill=1)
 
     def _aten_t(self, x: _Value) -> _Value:
         return self._node("Transpose", x.name, perm=[1, 0])

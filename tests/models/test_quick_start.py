@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from flowgauge.models import store
+from flowgauge.models.engines.engine import agree
 from flowgauge.models.model import Model
 from flowgauge.models.quick_start import GraphJudge, load_judge
 from tests.tables import numeric_rows
@@ -15,6 +16,12 @@ def test_the_graph_judges_and_explains_as_the_whole_model_does(numeric_model):
     assert type(quick) is GraphJudge
     np.testing.assert_array_equal(quick.judge(rows, 0.05), whole.judge(rows, 0.05))
     assert quick.explain(rows[:3]) == whole.explain(rows[:3])
+
+
+def test_a_long_job_gets_compiled_code(numeric_model):
+    quick, rows = load_judge(numeric_model, "cpu", compiles=True), numeric_rows(100, seed=1)
+    assert quick.engine("evaluate").name == "llvm"
+    assert agree(list(quick.evaluate(rows)), list(Model.load(numeric_model).evaluate(rows)))
 
 
 @pytest.mark.parametrize("fault", ["no outputs", "other outputs", "broken graph"])

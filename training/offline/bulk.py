@@ -16,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 
 from flowgauge.models.errors import FlowgaugeError, InputError, ModelError, one_line
-from flowgauge.models.model import Model
+from flowgauge.models.model import LARGE_BATCH_ROWS, Model
 from flowgauge.models.store import Identity
 from flowgauge.training.files import NoRowsError, write_csv
 from flowgauge.training.files.typed_formats import parquet_files
@@ -86,6 +86,7 @@ def _worker_model(folder: Path, identity: Identity) -> Model:
     model = Model.load(folder, identity.version, device="cpu", threads=1)
     if model.identity != identity:
         raise ModelError(f"{folder} was replaced while its files were being scored")
+    model.compile_for_cpu(LARGE_BATCH_ROWS)
     return model
 
 

@@ -1,0 +1,78 @@
+"""Models on compiled code: when they get it, and that their answers stay the same."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import flowgauge
+from flowgauge.models.engines.choice import torch_engine
+from flowgauge.models.engines.engine import agree
+from flowgauge.models.engines.native import engine as native
+from flowgauge.models.model import LARGE_BATCH_ROWS, Model
+from tests.tables import mixed_rows, numeric_rows
+
+FORMATS = Path(__file__).parents[2] / "formats"
+
+
+def compiled(folder):
+    model = Model.load(folder, device="cpu")
+    model.compile_for_cpu()
+    assert model.engine("evaluate").name == "llvm"
+    return model
+
+
+def by_torch(model, rows):
+    return torch_engine(model.module, "evaluate", model.device, 256).run(rows)
+
+
+@pytest.mark.parametrize("name", ["1", "3-series", "4"])
+def test_a_released_format_compiles(name):
+    model = compiled(FORMATS / name)
+    rows = model.schema.example(50)
+    assert agree(list(model.evaluate(rows)), by_torch(model, rows))
+
+
+def test_wild_rows_get_torchs_answers_whoever_shares_their_batch_or_the_engine(mixed_model):
+    model, random = compiled(mixed_model), np.random.default_rng(0)
+    table = mixed_rows(600, seed=1)
+    for column in ("seconds", "load", "fee"):
+        table.loc[random.integers(600, size=60), column] = random.choice(
+            [np.nan, 0, 1e-300, -1e30, 1e300], 60
+        )
+    table.loc[::50, "service"] = "gopher"
+    rows = model.schema.from_python(table)
+    whole = model.evaluate(rows)
+    assert agree(list(whole), by_torch(model, rows)) and np.isfinite(whole).all()
+
+    with ThreadPoolExecutor(4) as pool:
+        parts = pool.map(model.evaluate, np.split(rows, np.arange(1, 30).cumsum()))
+    np.testing.assert_array_equal(np.hstack(list(parts)), whole)
+
+
+def test_python_compiles_for_a_large_batch_or_when_asked(numeric_model, monkeypatch):
+    sizes, run = [], native.NativeEngine.__call__
+    monkeypatch.setattr(
+        native.NativeEngine, "__call__", lambda self, rows: sizes.append(len(rows)) or run(self, rows)
+    )
+    detector, rows = flowgauge.load(numeric_model, device="cpu"), numeric_rows(LARGE_BATCH_ROWS, seed=1)
+    detector = pickle.loads(pickle.dumps(detector))
+    plain = detector.p_value(rows[1:])
+    assert not sizes
+    np.testing.assert_allclose(detector.p_value(rows)[1:], plain, atol=0.005)
+    assert sum(sizes) >= LARGE_BATCH_ROWS
+    detector.compile().p_value(rows[:5])
+    assert sizes[-1] == 5
+
+
+def test_onnx_runtime_answers_where_machine_code_may_not_run(numeric_model, monkeypatch):
+    def refuse():
+        raise PermissionError("cannot allocate executable memory")
+
+    monkeypatch.setattr(native.llvm, "check_jit_execution", refuse)
+    model, rows = Model.load(numeric_model, device="cpu"), numeric_rows(9)
+    model.compile_for_cpu()
+    assert agree(list(model.evaluate(rows)), by_torch(model, rows))
+    assert model.engine("evaluate").name == "onnxruntime"
