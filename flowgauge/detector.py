@@ -289,7 +289,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
     def compile(self) -> Self:
         """Compile the model for its device, which pays where many calls follow.
 
-        On a CPU the first call of each method then takes about a second. Without this, only batches of 4,096
+        On a CPU the first call of each method then takes about a second. Without this, only batches of 2,048
         rows or more use compiled code. On a GPU the first batch of each size takes seconds.
         """
         self._model.compile_for_cpu()

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flowgauge.models.array_passes import count_below
 from flowgauge.models.errors import InputError
-from flowgauge.models.host import count_below
 from flowgauge.models.manifest import CalibrationEntry
 
 DEFAULT_RATE = 0.01

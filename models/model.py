@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from flowgauge.models.table.column import Column
 
 EVALUATED = ("log_prob", "score")  # the outputs of `evaluate`, each also a method
-LARGE_BATCH_ROWS = 4096  # whoever scores so many at once will probably score enough to repay compiling
+LARGE_BATCH_ROWS = 2048  # whoever scores so many at once will probably score enough to repay compiling
 # Timed on the two-core machine of docs/performance.md.
 TORCH_NOISE_ROWS = 128  # from here torch draws faster than numpy, and a GPU faster than its host
 

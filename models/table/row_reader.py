@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from flowgauge.models.array_passes import all_finite
 from flowgauge.models.errors import InputError
-from flowgauge.models.host import all_finite
 from flowgauge.models.table.cells import CellError, to_arrow
 from flowgauge.models.table.column import Column
 from flowgauge.models.table.containers import Frame, are_positions, as_matrix, columns_of, labels_of

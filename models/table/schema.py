@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from flowgauge.models.array_passes import all_finite
 from flowgauge.models.errors import InputError
-from flowgauge.models.host import all_finite
 from flowgauge.models.schema import ARROW, NPY, Reasons, Schema, Score
 from flowgauge.models.table.cells import as_text
 from flowgauge.models.table.column import OTHER, Column

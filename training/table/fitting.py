@@ -1,9 +1,8 @@
 """Fit one table module, its density and its scorer, to the rows of a split."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -111,13 +110,16 @@ class Fitter:
         numbers, validation_rows = split.validation_first()
         rows, groups = self.rows[numbers], None if split.groups is None else split.groups[numbers]
         device = distributed.training_device(self.options.device)
-        by_likelihood, weights = scores_by_likelihood(columns, self.options), levels.learnt_weights()
-        ensemble: Callable[[], Ensemble] = partial(
-            fit_ensemble, columns, rows, self.options.seed, weights, groups, self.damping
-        )
+        by_likelihood = scores_by_likelihood(columns, self.options)
+
+        def ensemble() -> Ensemble:
+            return fit_ensemble(
+                columns, rows, self.options.seed, levels.learnt_weights(), groups, self.damping
+            )
+
+        # The host is idle while a GPU trains the flow.
         with ThreadPoolExecutor(1, "flowgauge-scorer") as pool:
-            if device.type == "cuda" and not by_likelihood:  # the host is idle while a GPU trains the flow
-                ensemble = pool.submit(ensemble).result
+            early = pool.submit(ensemble) if device.type == "cuda" and not by_likelihood else None
             if needs_density:
                 density, facts, curve = fit_density(columns, rows, validation_rows, self.recipe, self.options)
             else:
@@ -129,7 +131,7 @@ class Fitter:
                 density, rows[:validation_rows]
             )
         else:
-            scorer = ensemble().scorer
+            scorer = (early.result() if early else ensemble()).scorer
         noise = density.noise_width, density.number_noise
         entry = density_entry(self.recipe.architecture, density.flow, facts, exactness(facts), noise)
         return Fitted(TableModule(density, scorer).to(device).eval(), entry, curve)

@@ -154,7 +154,7 @@ class _Operators:
 
     def _split(self, x: Value, sizes: Value, axis: int) -> list[Value]:
         bounds = pairwise([0, *accumulate(_numbers(sizes))])
-        return [self._slice(x, *map(_constant, np.array([start, end, axis, 1]))) for start, end in bounds]
+        return [self._gather(x, _constant(np.arange(*pair)), axis) for pair in bounds]
 
     def _concat(self, *parts: Value, axis: int) -> Value:
         stored = [self.program.stored(part) for part in parts if math.prod(part.shape)]

@@ -39,8 +39,9 @@ def write_steps(operation: str, value: Value, results: list[Value], lanes: int, 
         )
 
     value = value.moved(in_steps)
-    # About half of a masked layer's weights are zeros, at the start or the end of each sum.
-    used = _in_use(value).any((1, 2)) if is_weighted else np.ones((1, terms), bool)
+    # About half of a masked layer's weights are zeros, at the start or the end of each sum. Doubles are not
+    # skipped: they may be a row's own cells, whose NaN must spoil the sum as it does in torch.
+    used = _in_use(value).any((1, 2)) if is_weighted and value.dtype == FLOAT else np.ones((1, terms), bool)
     bounds = np.stack([used.argmax(1), terms - used[:, ::-1].argmax(1)]).astype(WHOLE)
     targets = [result.moved(lambda cells: in_steps(cells[..., None])) for result in results]
     return write_loop(

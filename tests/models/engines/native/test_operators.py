@@ -90,6 +90,12 @@ def test_of_equal_cells_the_first_is_the_largest():
     np.testing.assert_array_equal(found, (-rows).argsort(kind="stable")[:, :6])
 
 
+def test_a_gap_among_doubles_spoils_a_sum_even_if_its_weight_is_zero():
+    rows = np.array([[1, np.nan], [1, 2], [np.inf, 2]])
+    engine = compiled(lambda x: x @ torch.tensor([[2.0], [0.0]]).double(), rows)
+    np.testing.assert_array_equal(engine(rows)[0], [[np.nan], [2], [np.inf]])
+
+
 def test_no_index_reads_outside_its_table():
     table = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
     engine = compiled(lambda x: torch.embedding(table, x.long()).flatten(1), np.zeros((3, 1)))
