@@ -23,6 +23,8 @@ from flowgauge.models.model import LARGE_BATCH_ROWS, Model
 
 TABLES = ("skin", "http", "smtp", "donors", "magic.gamma", "ALOI", "celeba", "campaign")
 BATCH_ROWS = 10_000
+HEADER = ["table", "training rows", "columns", "1 row", "after `compile`", "PyOD or brute force", "FAISS"]
+HEADER += ["10,000 rows", "the fastest peer", "lead"]
 
 
 def microseconds(call: Callable[[np.ndarray], object], rows: np.ndarray) -> float:
@@ -38,8 +40,7 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", default=TABLES)
     parser.add_argument("--training-rows", type=int, default=10_000, help="at most")
     options = parser.parse_args()
-    print("| table | training rows | columns | rows | flowgauge, µs | PyOD | brute force | FAISS | lead |")
-    print("|---" * 9 + "|")
+    print(f"| {' | '.join(HEADER)} |\n{'|---' * len(HEADER)}|")
     for name in options.tables:
         task = load_task(options.data / "tables" / f"{name}.npz", seed=0)
         training = task.training.to_numpy(float)[: options.training_rows]
@@ -54,13 +55,17 @@ def main() -> None:
         index.add(known)
         brute = NearestNeighbors(algorithm="brute").fit(known)
         peers = KNN().fit(known).decision_function, brute.kneighbors, partial(index.search, k=5)
-        for count in (1, BATCH_ROWS):
-            with threadpool_limits(1):
-                own = microseconds(detector.p_value, rows[:count])
-                others = [microseconds(peer, standard[:count]) for peer in peers]
-            times = " | ".join(f"{value:.1f}" for value in (own, *others))
-            sizes = " | ".join(f"{size:,}" for size in (*training.shape, count))
-            print(f"| {name} | {sizes} | {times} | {min(others) / own:.1f}x |")
+        with threadpool_limits(1):
+            one, many = (
+                [microseconds(detector.p_value, rows[:count])]
+                + [microseconds(peer, standard[:count]) for peer in peers]
+                for count in (1, BATCH_ROWS)
+            )
+            compiled = microseconds(detector.compile().p_value, rows[:1])
+        cells = [f"{size:,}" for size in training.shape]
+        cells += [f"{value:.0f}" for value in (one[0], compiled, min(one[1:3]), one[3])]
+        cells += [f"{many[0]:.1f}", f"{min(many[1:]):.1f}", f"{min(many[1:]) / many[0]:.1f}x"]
+        print(f"| {name} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":
