@@ -67,7 +67,7 @@ def compare(arch: str, sizes: list[int], options: argparse.Namespace, scratch: P
             with torch.no_grad() if arch == "cnf" else torch.inference_mode():
                 times = race(calls, options.rounds, options.seconds)
             own = times.pop("flowgauge")
-            engine = ours.model_.engine("evaluate" if method == "log_prob" else method).name
+            engine = ours.model_.engine("evaluate" if method == "log_prob" else method).for_job(count).name
             cells = [arch, method, f"{count:,}", engine, f"{own * 1e6:,.0f}"]
             cells += [f"{times[name] * 1e6:,.0f}" if name in times else "" for name in options.peers]
             print(

@@ -58,7 +58,7 @@ class Judge(ABC):
         return log_prob, score
 
     def _run(self, method: str, rows: np.ndarray) -> list[np.ndarray]:
-        run = self.engine(method).run
+        run = self.engine(method).for_job(len(rows)).run
         if type(rows) is np.ndarray or not isinstance(rows, LazyRows):
             return run(rows)
         return [np.concatenate(parts) for parts in zip(*map(run, rows.batches()), strict=True)]

@@ -19,6 +19,11 @@ class Engine:
     name: str
     run: Run
     cpu_rows: int = 0  # a GPU's engine leaves batches up to this size to the CPU
+    choose: Callable[[int], "Engine"] | None = None  # of one that hands its work to others, by its size
+
+    def for_job(self, rows: int) -> "Engine":
+        """The engine for that many rows in all, which may then come in smaller batches."""
+        return self if self.choose is None else self.choose(rows)
 
 
 def agree(found: list[np.ndarray], wanted: list[np.ndarray], share: float = 1.0) -> bool:

@@ -1,13 +1,12 @@
-"""exp and log of float32 in plain arithmetic, since LLVM would call the C library for each cell in turn."""
+"""Functions of float32 in plain arithmetic, since LLVM would call the C library for each cell in turn."""
 
 import math
 from functools import reduce
 
 from flowgauge.models.engines.native.values import FLOAT, WHOLE, Value, apply, where
 
-# log(2) in two parts, of which the first has so few bits that its multiples are exact.
-LOG2_HEAD = 355 / 512
-LOG2_REST = math.log(2) - LOG2_HEAD
+# The first few bits of log(2) and of pi, so few that their multiples are exact.
+LOG2_HEAD, PI_HEAD = 355 / 512, 201 / 64
 ONE, EXPONENT_STEP = 127 << 23, 1 << 23  # in the bits of a float32
 ROOT_HALF = 0x3F3504F3
 LEAST_NORMAL = 2.0**-126
@@ -19,7 +18,7 @@ def exp(x: Value) -> Value:
         return apply("exp", x)
     within = x.clip(-87.0, 88.0)
     doublings = apply("round", within * (1 / math.log(2)))
-    rest = within - doublings * LOG2_HEAD - doublings * LOG2_REST
+    rest = within - doublings * LOG2_HEAD - doublings * (math.log(2) - LOG2_HEAD)
     series = _polynomial(rest, [1 / math.factorial(power) for power in range(8)])
     scale = Value("same_bits", FLOAT, (doublings.to(WHOLE) * EXPONENT_STEP + ONE,))
     return where(apply("less", x, -87.0), 0.0, where(apply("less", 88.0, x), math.inf, series * scale))
@@ -36,6 +35,17 @@ def log(x: Value) -> Value:
     series = ratio * _polynomial(ratio * ratio, [2 / odd for odd in (1, 3, 5, 7, 9)])
     usual = where(apply("less", x, math.inf), doublings.to(FLOAT) * math.log(2) + series, x)
     return where(apply("at_most", x, 0.0), where(apply("less", x, 0.0), x + math.nan, -math.inf), usual)
+
+
+def sin(x: Value) -> Value:
+    """A series around the nearest multiple of pi, for angles of up to some thousands."""
+    if x.dtype != FLOAT:
+        return apply("sin", x)
+    half_turns = apply("round", x * (1 / math.pi))
+    rest = x - half_turns * PI_HEAD - half_turns * (math.pi - PI_HEAD)
+    series = _polynomial(rest * rest, [(-1) ** at / math.factorial(2 * at + 1) for at in range(7)])
+    is_odd = half_turns - apply("floor", half_turns * 0.5) * 2
+    return rest * series * (is_odd * -2 + 1)
 
 
 def _polynomial(x: Value, coefficients: list[float]) -> Value:

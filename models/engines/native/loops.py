@@ -23,7 +23,9 @@ _COMPARISONS = {
     "less": ("fcmp olt", "icmp slt"),
     "at_most": ("fcmp ole", "icmp sle"),
 }
-_INTRINSICS = {"abs": "fabs", "round": "rint", "floor": "floor", "sqrt": "sqrt", "exp": "exp", "log": "log"}
+_INTRINSICS = {"abs": "fabs", "round": "rint"} | {
+    name: name for name in ("floor", "sqrt", "exp", "log", "sin")
+}
 
 
 def write_module(loops: list[str], buffers: list[Value], block: int) -> str:

@@ -14,7 +14,7 @@ from onnx.helper import get_attribute_value, tensor_dtype_to_np_dtype
 from onnx.numpy_helper import to_array
 
 from flowgauge.models.engines.engine import Unsupported
-from flowgauge.models.engines.native.functions import exp, log
+from flowgauge.models.engines.native.functions import exp, log, sin
 from flowgauge.models.engines.native.program import Program
 from flowgauge.models.engines.native.values import DOUBLE, FLOAT, WHOLE, Value, apply, constant, where
 
@@ -27,6 +27,7 @@ _CELL_BY_CELL: dict[str, Any] = {
     "Abs": lambda x: apply("abs", x),
     "Floor": lambda x: apply("floor", x),
     "Round": lambda x: apply("round", x),
+    "Sin": sin,
     "Sqrt": lambda x: apply("sqrt", x),
     "Exp": exp,
     "Log": log,
@@ -160,6 +161,13 @@ class _Operators:
         stored = [self.program.stored(part) for part in parts if math.prod(part.shape)]
         return replace(stored[0], cells=np.concatenate([part.cells for part in stored], axis))
 
+    def _pad(self, x: Value, widths: Value, fill: Value | None = None, mode: bytes = b"constant") -> Value:
+        if mode != b"constant" or (fill is not None and _numbers(fill) != [0]):
+            raise Unsupported("padding with other cells than zeros")
+        sides = np.reshape(_numbers(widths), (2, -1)).T
+        cells, zero = self.program.stored(x), self.program.stored(constant(np.zeros(1, x.dtype)))
+        return cells.moved(lambda places: np.pad(places, sides, constant_values=zero.cells[0]))
+
     def _gather(self, x: Value, index: Value, axis: int = 0) -> Value:
         if index.operation == "constant":
             return x.moved(lambda cells: cells.take(index.cells, axis))
@@ -201,7 +209,7 @@ class _Operators:
         is_plain = {*settings["strides"], *settings["dilations"]} == {1} and not any(settings["pads"])
         if not is_plain or not group == kernels.shape[0] == math.prod(kernels.shape[:-1]):
             raise Unsupported("a convolution")
-        windows = self.program.loaded(x).moved(
+        windows = self.program.copied(x).moved(
             lambda cells: sliding_window_view(cells, kernels.shape[-1], -1)
         )
         return self.program.reduced("add", windows * kernels, -1)

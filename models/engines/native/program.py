@@ -107,12 +107,19 @@ class Program:
         return cost
 
     def _strides(self, load: Value, along: int) -> set[int]:
-        """The distances between the places of neighbouring lanes, in the first vectors along that axis."""
-        index = tuple(slice(None) if axis == along else 0 for axis in range(len(load.shape)))
+        """The least and the greatest distance between the places of neighbouring lanes."""
         vectors = spans(load.shape[along], self.lanes)
-        if any(np.diff(offset.cells[index][vectors]).any() for offset in load.operands):
+
+        def strides(cells: np.ndarray) -> np.ndarray:
+            lines = np.moveaxis(cells, along, -1)
+            return np.diff(
+                lines[tuple(slice(None if step else 1) for step in lines.strides[:-1])][..., vectors]
+            )
+
+        if any(strides(offset.cells).any() for offset in load.operands):
             return {-1}
-        return set(np.diff(load.cells[index][vectors]).ravel().tolist())
+        own = strides(load.cells)
+        return {int(own.min()), int(own.max())} if own.size else set()
 
     def _laid_out(self, leaf: Value, along: int) -> Value:
         """A constant, or a small operand that is read many times, with that axis's cells side by side."""

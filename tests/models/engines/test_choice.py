@@ -14,9 +14,7 @@ EXAMPLE = np.arange(8.0).reshape(4, 2)
 @pytest.mark.parametrize(("gpu_seconds", "cpu_rows"), [(0.5, 0), (1.5, 1), (100, 64), (1e6, 256)])
 def test_the_cpu_keeps_the_batches_that_it_is_quicker_at(gpu_seconds, cpu_rows, monkeypatch):
     on_cpu, on_gpu = (Engine(name, lambda rows, name=name: [name]) for name in ("cpu", "gpu"))
-    monkeypatch.setattr(
-        choice, "_seconds", lambda engine, rows: len(rows) if engine is on_cpu else gpu_seconds
-    )
+    monkeypatch.setattr(choice, "_seconds", lambda run, rows: len(rows) if run is on_cpu.run else gpu_seconds)
     monkeypatch.setattr(
         choice, "_checked", lambda name, *_, **__: on_cpu if name == "onnxruntime" else on_gpu
     )

@@ -34,7 +34,7 @@ def wanted(fleet_model):
 def test_a_stream_in_pieces_equals_the_whole_whoever_shares_the_batch(server, wanted):
     about = next(model for model in server.client.get("/models").json()["models"] if model["name"] == "fleet")
     kept = 2 * about["history_rows"]  # of two machines
-    assert about["engines"] == {"evaluate": "onnxruntime", "sample": "onnxruntime"}
+    assert about["engines"] == {"evaluate": "llvm", "sample": "onnxruntime"}
 
     def piece(start, end):
         history = ROWS[max(0, start - kept) : start]

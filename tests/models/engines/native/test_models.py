@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 import flowgauge
+from flowgauge.models.engines import choice
 from flowgauge.models.engines.choice import torch_engine
 from flowgauge.models.engines.engine import agree
 from flowgauge.models.engines.native import engine as native
 from flowgauge.models.model import LARGE_BATCH_ROWS, Model
+from tests.series import fleet
 from tests.tables import mixed_rows, numeric_rows
 
 FORMATS = Path(__file__).parents[2] / "formats"
@@ -52,11 +54,17 @@ def test_wild_rows_get_torchs_answers_whoever_shares_their_batch_or_the_engine(m
     np.testing.assert_array_equal(np.hstack(list(parts)), whole)
 
 
-def test_python_compiles_for_a_large_batch_or_when_asked(numeric_model, monkeypatch):
+@pytest.fixture
+def sizes(monkeypatch):
+    """Of the batches that compiled code has run."""
     sizes, run = [], native.NativeEngine.__call__
     monkeypatch.setattr(
         native.NativeEngine, "__call__", lambda self, rows: sizes.append(len(rows)) or run(self, rows)
     )
+    return sizes
+
+
+def test_python_compiles_for_a_large_batch_or_when_asked(numeric_model, sizes):
     detector, rows = flowgauge.load(numeric_model, device="cpu"), numeric_rows(LARGE_BATCH_ROWS, seed=1)
     detector = pickle.loads(pickle.dumps(detector))
     plain = detector.p_value(rows[1:])
@@ -65,6 +73,20 @@ def test_python_compiles_for_a_large_batch_or_when_asked(numeric_model, monkeypa
     assert sum(sizes) >= LARGE_BATCH_ROWS
     detector.compile().p_value(rows[:5])
     assert sizes[-1] == 5
+
+
+def test_a_long_series_is_compiled_though_its_windows_come_in_small_batches(fleet_model, sizes):
+    detector, table = flowgauge.load(fleet_model, device="cpu"), fleet(LARGE_BATCH_ROWS, {"a": 0, "b": 30})
+    scores = detector.judge(table)["score"]
+    assert sum(sizes) >= len(table)
+    np.testing.assert_allclose(scores[:500], detector.judge(table[:500])["score"], rtol=1e-4, atol=1e-4)
+
+
+def test_onnx_runtime_stays_where_it_is_much_the_quicker(numeric_model, monkeypatch):
+    monkeypatch.setattr(choice, "_seconds", lambda run, *_: 2 if type(run) is native.NativeEngine else 1)
+    model = Model.load(numeric_model, device="cpu")
+    model.compile_for_cpu()
+    assert model.engine("evaluate").name == "onnxruntime"
 
 
 def test_onnx_runtime_answers_where_machine_code_may_not_run(numeric_model, monkeypatch):

@@ -46,6 +46,7 @@ STEPS = [
     lambda x, width, size: torch.where(x > 0.5, (x.abs() + 1).log(), x.clamp(-1, 1).exp()),
     lambda x, width, size: x.topk(min(width, size, 5), largest=size % 2 == 0)[0],
     lambda x, width, size: (x[:, :, None] * numbers(size)).amax(1),
+    lambda x, width, size: torch.nn.functional.pad(x.clamp(-9, 9).sin(), [size % 3, 2]),
     lambda x, width, size: (x.t() * numbers(width, 1)).t(),
 ]
 SIZES = st.sampled_from([1, 2, 3, 7, 8, 9, 16, 21, 40])
@@ -82,6 +83,11 @@ def test_exp_and_log_are_as_exact_as_float32_over_its_whole_range(name):
     with np.errstate(all="ignore"):
         wanted = getattr(np, name)(rows.astype(np.float64)).astype(np.float32)
     np.testing.assert_allclose(compiled(getattr(torch, name), rows)(rows)[0], wanted, rtol=4e-7)
+
+
+def test_sin_is_as_exact_as_float32():
+    rows = np.linspace(-1000, 1000, 50_001, dtype=np.float32)[:, None]
+    np.testing.assert_allclose(compiled(torch.sin, rows)(rows)[0], np.sin(rows.astype(float)), atol=3e-7)
 
 
 def test_of_equal_cells_the_first_is_the_largest():
