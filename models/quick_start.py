@@ -10,7 +10,7 @@ import numpy as np
 
 from flowgauge.models import store
 from flowgauge.models.engines.chunks import on_cores
-from flowgauge.models.engines.engine import Engine, Run, agree, apart
+from flowgauge.models.engines.engine import Engine, agree, apart
 from flowgauge.models.engines.onnx_runtime import OnnxEngine
 from flowgauge.models.host import has_cuda_driver, usable_cores
 from flowgauge.models.judge import Judge, graphs_in
@@ -37,21 +37,22 @@ def load_judge(folder: Path, device: str, compiles: bool = False) -> Judge:
 
     on_cpu = device == "cpu" or (device == "auto" and not has_cuda_driver())
     if on_cpu and "example_outputs" in manifest and (graph := graphs_in(files, ["evaluate"])["evaluate"]):
-        for name in ("llvm", "onnxruntime") if compiles else ("onnxruntime",):
+        for build in (_native, _onnx) if compiles else (_onnx,):
             with suppress(Exception):  # the whole model makes the same check, and reports what is wrong
-                judge = GraphJudge(manifest, Engine(name, _BUILDERS[name](graph)), whole)
+                judge = GraphJudge(manifest, build(graph), whole)
                 if judge.agrees_with_torch():
                     return judge
     return whole()
 
 
-def _native(graph: bytes) -> Run:
+def _native(graph: bytes) -> Engine:
     from flowgauge.models.engines.native.engine import NativeEngine  # LLVM loads slowly
 
-    return NativeEngine(graph)
+    return Engine("llvm", NativeEngine(graph))
 
 
-_BUILDERS: dict[str, Callable[[bytes], Run]] = {"llvm": _native, "onnxruntime": OnnxEngine}
+def _onnx(graph: bytes) -> Engine:
+    return Engine("onnxruntime", OnnxEngine(graph))
 
 
 class GraphJudge(Judge):

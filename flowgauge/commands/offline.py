@@ -10,7 +10,7 @@ from flowgauge.commands.arguments import STANDARD_OUTPUT, Data, Device, Folder, 
 from flowgauge.models.errors import InputError
 
 app = Typer()
-LONG_JOB_BYTES = 100_000_000  # of data; from about here, compiling the model saves more time than it takes
+LONG_JOB_BYTES = 100_000_000  # of data; an estimate of where compiling saves more time than it takes
 
 History = Annotated[Path | None, Option(metavar="FILE", help="For a time series: the rows that came before.")]
 

@@ -13,7 +13,7 @@ from flowgauge.models.engines.native.values import WHOLE, Value, constant, where
 
 RECOMPUTED = 2  # operations; a value with more is stored if it is needed twice
 MAX_PARTS = 200  # and with this many in any case, since it is walked by recursion
-# Past these, a row's weights have left the cache, and ONNX Runtime is about as quick.
+# Estimates: past these, the weights leave the cache and compiling is slow, so ONNX Runtime stays.
 MAX_TERMS_PER_ROW, MAX_LOOPS = 2_000_000, 600
 
 
@@ -122,7 +122,7 @@ class Program:
         return {int(own.min()), int(own.max())} if own.size else set()
 
     def _laid_out(self, leaf: Value, along: int) -> Value:
-        """A constant, or a small operand that is read many times, with that axis's cells side by side."""
+        """A small operand that is read many times, with that axis's cells side by side."""
         if leaf.operation == "constant" or leaf.operands or self._strides(leaf, along) in ({1}, {0}, set()):
             return leaf
         if (distinct := without_repeats(leaf.cells)).size == leaf.cells.size:
