@@ -163,8 +163,7 @@ class Model(Judge):
         tries_cpu = self._may_use_cpu and not self.schema.is_costly and any(self._graphs.values())
         graph = self.graph(method) if self.device.type == "cpu" or tries_cpu else None
         example, threads, lengths = self.example(method), self._threads, self.schema.lengths
-        # Sampling unrolls into too long a graph, and an encoder's time goes on large products.
-        native_from = None if method == "sample" or self.schema.is_costly else self._native_from
+        native_from = None if method == "sample" else self._native_from  # it unrolls into too long a graph
         return fastest_engine(
             self.module,
             method,

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from flowgauge.models import store
-from flowgauge.models.engines.chunks import on_cores
-from flowgauge.models.engines.engine import Engine, agree, apart
-from flowgauge.models.engines.onnx_runtime import OnnxEngine
+from flowgauge.models.engines.cpu import cpu_engine
+from flowgauge.models.engines.engine import Engine, Run, Unsupported, agree, apart
 from flowgauge.models.host import has_cuda_driver, usable_cores
 from flowgauge.models.judge import Judge, graphs_in
 from flowgauge.models.manifest import Manifest
@@ -37,35 +36,36 @@ def load_judge(folder: Path, device: str, compiles: bool = False) -> Judge:
 
     on_cpu = device == "cpu" or (device == "auto" and not has_cuda_driver())
     if on_cpu and "example_outputs" in manifest and (graph := graphs_in(files, ["evaluate"])["evaluate"]):
-        for build in (_native, _onnx) if compiles else (_onnx,):
-            with suppress(Exception):  # the whole model makes the same check, and reports what is wrong
-                judge = GraphJudge(manifest, build(graph), whole)
-                if judge.agrees_with_torch():
-                    return judge
+        with suppress(Unsupported):
+            return GraphJudge(manifest, graph, compiles, whole)
+    if compiles:
+        whole().compile_for_cpu()
     return whole()
-
-
-def _native(graph: bytes) -> Engine:
-    from flowgauge.models.engines.native.engine import NativeEngine  # LLVM loads slowly
-
-    return Engine("llvm", NativeEngine(graph))
-
-
-def _onnx(graph: bytes) -> Engine:
-    return Engine("onnxruntime", OnnxEngine(graph))
 
 
 class GraphJudge(Judge):
     """Its one engine is for `evaluate`. Reasons come from the model that `whole` loads."""
 
-    def __init__(self, manifest: Manifest, engine: Engine, whole: Callable[[], "Model"]) -> None:
+    def __init__(
+        self, manifest: Manifest, graph: bytes, compiles: bool, whole: Callable[[], "Model"]
+    ) -> None:
         super().__init__(manifest)
-        run = on_cores(engine.run, self.chunk_rows("evaluate"), usable_cores(), self.schema.lengths)
-        self._engine, self._whole = Engine(engine.name, run), whole
+        self._example, self._whole = self.schema.example(self.example_rows), whole
+        native_from = 0 if compiles else None
+        chunk_rows, lengths = self.chunk_rows("evaluate"), self.schema.lengths
+        engine = cpu_engine(
+            graph, self._checked, self._example, chunk_rows, usable_cores(), lengths, native_from
+        )
+        if engine is None:
+            raise Unsupported("it does not give the outputs that torch gave")
+        self._engine = engine
 
-    def agrees_with_torch(self) -> bool:
-        found = apart(self._engine.run, self.schema.example(self.example_rows))
-        return agree(found, list(map(np.array, self.manifest["example_outputs"])))
+    def _checked(self, name: str, build: Callable[[], Run]) -> Engine | None:
+        with suppress(Exception):  # the whole model makes the same check, and reports what is wrong
+            run = build()
+            if agree(apart(run, self._example), list(map(np.array, self.manifest["example_outputs"]))):
+                return Engine(name, run)
+        return None
 
     def engine(self, method: str) -> Engine:
         return self._engine

@@ -2,8 +2,6 @@
 
 import logging
 import math
-import time
-import timeit
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -12,14 +10,13 @@ import torch
 from torch import nn
 
 from flowgauge.models.engines import torchscript
-from flowgauge.models.engines.chunks import CPU_TOKENS, GPU_TOKENS, Lengths, by_length, in_chunks, on_cores
+from flowgauge.models.engines.chunks import CPU_TOKENS, GPU_TOKENS, Lengths, by_length, in_chunks
+from flowgauge.models.engines.cpu import cpu_engine
 from flowgauge.models.engines.cuda_graphs import CudaGraphEngine
-from flowgauge.models.engines.engine import Engine, Run, Unsupported, agree, apart
-from flowgauge.models.engines.onnx_runtime import OnnxEngine
+from flowgauge.models.engines.engine import Engine, Run, Unsupported, agree, apart, seconds
 from flowgauge.models.errors import one_line
 
 LANES = 4  # chunks in flight on a GPU at once, so that one's copies overlap another's arithmetic
-MOST_SLOWER = 1.5  # compiled code is usually the quicker; a near tie must not be left to the noise of a timer
 
 logger = logging.getLogger("flowgauge")
 
@@ -67,11 +64,7 @@ def fastest_engine(
     reference = torch_engine(module, method, device, chunk_rows, lengths)
     checked = partial(_checked, reference=reference, method=method, example=example)
 
-    on_cpu = None
-    if graph is not None:
-        on_cpu = checked("onnxruntime", lambda: on_cores(OnnxEngine(graph), chunk_rows, threads, lengths))
-        if on_cpu is not None and native_from is not None:
-            on_cpu = _with_native(on_cpu, native_from, checked, graph, example, chunk_rows, threads)
+    on_cpu = cpu_engine(graph, checked, example, chunk_rows, threads, lengths, native_from) if graph else None
     if device.type == "cpu":
         return on_cpu or reference
     if lengths is not None:  # a CUDA graph cannot follow shapes that depend on the rows
@@ -96,50 +89,15 @@ def fastest_engine(
     return Engine(plain.name, lambda rows: (on_cpu.run if len(rows) <= cpu_rows else run)(rows), cpu_rows)
 
 
-def _with_native(
-    plain: Engine,
-    from_rows: int,
-    checked: Callable,
-    graph: bytes,
-    example: np.ndarray,
-    chunk_rows: int,
-    threads: int,
-) -> Engine:
-    least_rows, trial = from_rows, np.resize(example, (min(chunk_rows, 128), *example.shape[1:]))
-
-    def build() -> Run:
-        from flowgauge.models.engines.native.engine import NativeEngine  # LLVM loads slowly
-
-        nonlocal least_rows
-        native = NativeEngine(graph)
-        own, other = (_seconds(run, trial, time.thread_time) for run in (native, plain.run))
-        if own > MOST_SLOWER * other:
-            raise Unsupported("it is slower")
-        least_rows = max(from_rows, native.least_rows)
-        return in_chunks(native, chunk_rows, threads)
-
-    compiled = cache(lambda: checked("llvm", build) or plain)
-    name = plain.name if from_rows else compiled().name
-
-    def choose(rows: int) -> Engine:
-        return compiled() if rows >= least_rows else plain
-
-    return Engine(name, lambda rows: choose(len(rows)).run(rows), choose=choose)
-
-
 def rows_quicker_on_cpu(on_cpu: Engine, on_gpu: Engine, example: np.ndarray, most: int) -> int:
     """A GPU takes as long over one row as over hundreds, so up to `most` stay on the CPU while it leads."""
     cpu_rows, count = 0, 1
     while count <= most:
         rows = np.resize(example, (count, *example.shape[1:]))
-        if _seconds(on_cpu.run, rows) >= _seconds(on_gpu.run, rows):
+        if seconds(on_cpu.run, rows) >= seconds(on_gpu.run, rows):
             break
         cpu_rows, count = count, 2 * count
     return cpu_rows
-
-
-def _seconds(run: Run, rows: np.ndarray, timer: Callable[[], float] = time.perf_counter) -> float:
-    return min(timeit.repeat(partial(run, rows), number=1, timer=timer))
 
 
 def _checked(

@@ -1,7 +1,10 @@
 """What every engine is, and the test of whether two agree."""
 
+import time
+import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,3 +45,7 @@ def agree(found: list[np.ndarray], wanted: list[np.ndarray], share: float = 1.0)
 def apart(run: Run, example: np.ndarray) -> list[np.ndarray]:
     """The outputs for the first row alone and then for the others, which shows if any batch size works."""
     return [np.concatenate(pair) for pair in zip(run(example[:1]), run(example[1:]), strict=True)]
+
+
+def seconds(run: Run, rows: np.ndarray, timer: Callable[[], float] = time.perf_counter) -> float:
+    return min(timeit.repeat(partial(run, rows), number=1, timer=timer))

@@ -75,12 +75,14 @@ def only_output(graph: bytes, index: int) -> bytes:
 
 
 class OnnxEngine:
-    def __init__(self, graph: bytes, threads: int = 1) -> None:
+    """Its `helpers` are threads that share in the operations of whichever threads call it."""
+
+    def __init__(self, graph: bytes, helpers: int = 0) -> None:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = 1 + helpers
         options.log_severity_level = 4
         options.enable_mem_reuse = False  # its memory plan shares buffers anyway, with less bookkeeping
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # helpers sleep between calls
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         self._dtype = _INPUT_TYPES[self._session.get_inputs()[0].type]
         self._outputs = [output.name for output in self._session.get_outputs()]

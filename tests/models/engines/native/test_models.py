@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import flowgauge
-from flowgauge.models.engines import choice
+from flowgauge.models.engines import cpu
 from flowgauge.models.engines.choice import torch_engine
 from flowgauge.models.engines.engine import agree
 from flowgauge.models.engines.native import engine as native
@@ -83,7 +83,7 @@ def test_a_long_series_is_compiled_though_its_windows_come_in_small_batches(flee
 
 
 def test_onnx_runtime_stays_where_it_is_much_the_quicker(numeric_model, monkeypatch):
-    monkeypatch.setattr(choice, "_seconds", lambda run, *_: 2 if type(run) is native.NativeEngine else 1)
+    monkeypatch.setattr(cpu, "seconds", lambda run, *_: 2 if type(run) is native.NativeEngine else 1)
     model = Model.load(numeric_model, device="cpu")
     model.compile_for_cpu()
     assert model.engine("evaluate").name == "onnxruntime"
