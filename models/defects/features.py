@@ -26,9 +26,7 @@ class PatchBackbone(Pretrained):
     def forward(self, tiles: Tensor) -> tuple[Tensor, ...]:
         rows, columns = tiles.size(1) // self.patch, tiles.size(2) // self.patch
         any_size = {"interpolate_pos_encoding"} & inspect.signature(self.network.forward).parameters.keys()
-        states = self.network(
-            pixel_values=self.planes(tiles), output_hidden_states=True, **dict.fromkeys(any_size, True)
-        )["hidden_states"]
+        states = self.run(self.planes(tiles), **dict.fromkeys(any_size, True))["hidden_states"]
         if states[-1].dim() == 4:
             stages = (interpolate(state, [rows, columns], mode="bilinear") for state in states[-3:-1])
             return tuple(stage.permute(0, 2, 3, 1) for stage in stages)

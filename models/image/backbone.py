@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from flowgauge.models.errors import InputError, one_line
 from flowgauge.models.extras import BackboneFiles, check_weights, loading
+from flowgauge.models.image.stretching import StretchByProducts
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 DEFAULT_SIDE = 112  # half the usual side, for a quarter of the arithmetic
@@ -39,6 +40,11 @@ class Pretrained(nn.Module):
         planes = (images.permute(0, 3, 1, 2).float() - self.mean) / self.deviation
         return planes.flip(1) if self.is_bgr else planes
 
+    def run(self, planes: Tensor, **options: bool) -> Any:
+        """The network's output, with the states of all its layers."""
+        with StretchByProducts():
+            return self.network(pixel_values=planes, output_hidden_states=True, **options)
+
 
 class Backbone(Pretrained):
     """Takes uint8 [n, height, width, 3], stretches it to `side` pixels square, and gives a few vectors each.
@@ -54,7 +60,7 @@ class Backbone(Pretrained):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         planes = nn.functional.interpolate(self.planes(images), [self.side, self.side], mode="bilinear")
-        output = self.network(pixel_values=planes, output_hidden_states=True)
+        output = self.run(planes)
         middle, last = output["hidden_states"][len(output["hidden_states"]) // 2], output.get("pooler_output")
         parts = [
             *self.pool(middle),
