@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from flowgauge.models.engines import choice
+from flowgauge.models.engines import choice, cpu
 from flowgauge.models.engines.choice import fastest_engine
 from flowgauge.models.engines.engine import Engine
 from flowgauge.models.model import Model
@@ -40,10 +40,10 @@ class Doubler(torch.nn.Module):
     ],
 )
 def test_torch_takes_over_from_an_engine_that_fails(error, reason, monkeypatch, caplog):
-    def fail(graph):
+    def fail(graph, helpers):
         raise error
 
-    monkeypatch.setattr(choice, "OnnxEngine", fail)
+    monkeypatch.setattr(cpu, "OnnxEngine", fail)
     monkeypatch.setattr(choice.logger, "handlers", [caplog.handler])
     engine = fastest_engine(Doubler(), "evaluate", EXAMPLE, b"graph", torch.device("cpu"), 256, 1)
     assert engine.name == "torchscript"
