@@ -27,15 +27,16 @@ from flowgauge.training.table.scoring.scorer import Ensemble, fit_ensemble
 
 # How much one table's AUROC and AUPRC count, as it is and with anomalies among its training rows. These
 # shares and the starting point were chosen with the labels of all the tables in view.
-SHARES = {"oddbench": (1.0, 1.0), "tables": (5.0, 6.0), "nsl_kdd": (200.0, 0.0)}
-DIRTY_SHARES = {"oddbench": (0.4, 0.0), "tables": (16.0, 0.0), "nsl_kdd": (30.0, 0.0)}
+SHARES = {"oddbench": (1.0, 1.0), "tables": (5.0, 6.0), "nsl_kdd": (30.0, 0.0)}
+DIRTY_SHARES = {"oddbench": (0.5, 0.0), "tables": (16.0, 0.0), "nsl_kdd": (30.0, 0.0)}
 PLANTED_SHARES = (1.0, 1.0)
 SEEDS = {"oddbench": 1, "tables": 3, "nsl_kdd": 3}  # OddBench has but one split
 CONTAMINATION = 0.02
 NORMAL_ROWS, ANOMALIES = 2048, 128  # drawn from each test
-STEPS, RATE, DECAY = 50, 0.05, 7e-4
-STARTING_GAINS = (2.9, 2.0, 3.2, 0.8)
-STARTING_BY_WIDTH = {"rarity": 1.0, "remoteness": 0.5, "rank_residual": -0.5}
+# With less decay, the weights did better on the tables they were learnt from, and worse on the others.
+STEPS, RATE, DECAY = 50, 0.05, 5e-3
+STARTING_GAINS = (2.9, 1.6, 3.2, 0.8)
+STARTING_OFFSETS = {"rarity": (0, 1, -0.4), "remoteness": (0, 0.5, 0.5), "rank_residual": (0, -0.5, 0)}
 # The false-alarm rates at which the normal rows' scores are read. Between them the rate is interpolated.
 RATES = torch.cat([torch.linspace(1, 0.2, 9), torch.logspace(np.log10(0.14), -3, 9)])
 
@@ -125,7 +126,7 @@ def learn(examples: list[Example]) -> levels.Weights:
     shares, *tests = map(torch.stack, list(zip(*examples, strict=True))[1:])
     shapes = (len(levels.MEASURES),), (len(PARTS), 1), (len(PARTS), len(levels.TRAITS))
     by_measure, by_part, offsets = changes = [torch.zeros(shape, requires_grad=True) for shape in shapes]
-    starts = torch.tensor([[0.0, STARTING_BY_WIDTH.get(part, 0.0), 0.0] for part in PARTS])
+    starts = torch.tensor([STARTING_OFFSETS.get(part, (0, 0, 0)) for part in PARTS])
 
     def weights() -> levels.Weights:
         return levels.Weights(

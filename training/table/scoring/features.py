@@ -61,15 +61,15 @@ def _medians(values: np.ndarray, empty: float = 0.0) -> np.ndarray:
     return np.where(np.isnan(medians), empty, medians)
 
 
-def fit_space(values: Tensor, features: Features, shared: bool, seed: int) -> Space:
+def fit_space(values: Tensor, features: Features, emphasis: Tensor, shared: bool, seed: int) -> Space:
     """Standardised features, with a metric that does not yet favour any direction."""
     width = values.shape[1]
     # A few gross errors among the rows must not set a column's scale.
     low, high = torch.tensor(np.quantile(values.numpy(), [0.025, 0.975], axis=0)).float()
     margin = torch.where(high > low, (high - low) / 2, torch.inf)
     usual = values if shared else values.clamp(low - margin, high + margin)
-    drawn_in, weights = arcsinh(usual), torch.ones(width)
-    weights[len(features.numbers) : len(features.numbers) + len(features.categories)] = FLAG_WEIGHT
+    drawn_in, weights = arcsinh(usual), emphasis.sqrt()
+    weights[len(features.numbers) : len(features.numbers) + len(features.categories)] *= FLAG_WEIGHT
     metric = torch.eye(min(width, MAX_AXES))
     if width > MAX_AXES:
         metric = torch.linalg.qr(

@@ -14,16 +14,18 @@ RANK_KNOTS = 9
 KNEE = 0.5  # in the features' units; the logarithm sets in here
 BANDWIDTHS = (0.07, 0.2)  # in deviations of the arcsinh values
 LEAST_GAP = 2e-5
+LOW_TAIL = 0.29  # the least values count 2.7 times as much as the greatest, which normal rows often reach
 
 
-def fit_marginals(features: Tensor) -> Marginals:
+def fit_marginals(features: Tensor, emphasis: Tensor) -> Marginals:
     count, width = features.shape
     steps = 2 ** int(np.log2(np.clip(min(STEPS_PER_ROW * count, MAX_CELLS / width), LEAST_STEPS, MAX_STEPS)))
     squashed = torch.linspace(-1, 1, steps + 1)
     grid = (squashed / (1 - squashed.abs())).clamp(-Features.bound, Features.bound)
     columns, points = (np.arcsinh(values.double().numpy() / KNEE) for values in (features.T, grid))
     curves = np.stack([_curves(*_standardised(np.sort(values), points)) for values in columns], 2)
-    return Marginals(torch.tensor(curves, dtype=torch.float32).flatten(1))
+    ranks, rarities, extremities, gaps = torch.tensor(curves, dtype=torch.float32).unbind(1)
+    return Marginals(torch.cat([ranks * emphasis.sqrt(), rarities * emphasis, extremities, gaps], 1))
 
 
 def _standardised(values: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -48,6 +50,7 @@ def _curves(values: np.ndarray, grid: np.ndarray) -> np.ndarray:
 
     below, up_to = values.searchsorted(low), values.searchsorted(high, "right")
     extremity = np.log((count + 0.5) / (np.minimum(up_to, count - below) + 0.5)) ** 2
+    extremity *= np.exp(-LOW_TAIL * ranks)
 
     padded = np.r_[-np.inf, values, np.inf]
     before, after = low - padded[below], padded[up_to + 1] - high

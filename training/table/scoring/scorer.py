@@ -16,6 +16,7 @@ from flowgauge.models.table.scoring.marginals import Marginals
 from flowgauge.models.table.scoring.neighbours import Neighbourhood
 from flowgauge.training.options import Options
 from flowgauge.training.table.scoring import levels
+from flowgauge.training.table.scoring.emphasis import fit_emphasis
 from flowgauge.training.table.scoring.features import fit_features, fit_ranges, fit_space, shared_unit
 from flowgauge.training.table.scoring.marginals import fit_marginals
 from flowgauge.training.table.scoring.neighbours import (
@@ -83,10 +84,11 @@ def fit_ensemble(
 
     features = fit_features(columns, sample, unit)
     values = features(torch.tensor(sample))
-    space = fit_space(values, features, embedding, seed)
+    emphasis = torch.ones(values.shape[1]) if embedding else fit_emphasis(values)
+    space = fit_space(values, features, emphasis, embedding, seed)
     if not embedding:
         space.metric = nn.Buffer(space.metric @ fit_metric(space(values)[1], sample_groups))
-    parts, usual = _fit_parts(values, space, sample_groups, embedding, cosine, seed)
+    parts, usual = _fit_parts(values, space, emphasis, sample_groups, embedding, cosine, seed)
 
     if embedding:
         # One part decides: the mean distance where rows are meant for the cosine, and else the residual.
@@ -124,14 +126,14 @@ def _has_one_length(rows: np.ndarray) -> bool:
 
 
 def _fit_parts(
-    values: Tensor, space: Space, groups: Tensor, embedding: bool, cosine: bool, seed: int
+    values: Tensor, space: Space, emphasis: Tensor, groups: Tensor, embedding: bool, cosine: bool, seed: int
 ) -> tuple[Parts, Tensor]:
     """The parts, and their values on folds of the rows, each compared with the other folds."""
     robust, points, _ = space(values)
     distinct, everything = len(points.unique(dim=0)), torch.ones(len(values), dtype=torch.bool)
 
     def ranked(chosen: Tensor) -> tuple[Marginals | None, Tensor]:
-        marginals = None if embedding else fit_marginals(values[chosen])
+        marginals = None if embedding else fit_marginals(values[chosen], emphasis)
         return marginals, torch.zeros(len(values), 1) if marginals is None else marginals(values)[0]
 
     whole = ranked(everything)
