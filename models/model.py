@@ -163,7 +163,8 @@ class Model(Judge):
         tries_cpu = self._may_use_cpu and not self.schema.is_costly and any(self._graphs.values())
         graph = self.graph(method) if self.device.type == "cpu" or tries_cpu else None
         example, threads, lengths = self.example(method), self._threads, self.schema.lengths
-        native_from = None if method == "sample" else self._native_from  # it unrolls into too long a graph
+        # Another engine's rounding could tip a seeded sample into the next category.
+        native_from = None if method == "sample" else self._native_from
         return fastest_engine(
             self.module,
             method,
@@ -175,6 +176,7 @@ class Model(Judge):
             lengths,
             self._fuses,
             native_from,
+            self.schema.is_costly,
         )
 
     def compile_for_cpu(self, from_rows: int = 0) -> None:

@@ -51,10 +51,10 @@ class GraphJudge(Judge):
     ) -> None:
         super().__init__(manifest)
         self._example, self._whole = self.schema.example(self.example_rows), whole
-        native_from = 0 if compiles else None
+        native_from, has_encoder = 0 if compiles else None, self.schema.is_costly
         chunk_rows, lengths = self.chunk_rows("evaluate"), self.schema.lengths
         engine = cpu_engine(
-            graph, self._checked, self._example, chunk_rows, usable_cores(), lengths, native_from
+            graph, self._checked, self._example, chunk_rows, usable_cores(), lengths, native_from, has_encoder
         )
         if engine is None:
             raise Unsupported("it does not give the outputs that torch gave")

@@ -54,6 +54,7 @@ def fastest_engine(
     lengths: Lengths | None = None,
     fuses: bool = False,
     native_from: int | None = None,
+    has_encoder: bool = False,
 ) -> Engine:
     """CUDA graphs on a GPU and the ONNX `graph` on a CPU; torch itself in place of one that fails.
 
@@ -64,7 +65,9 @@ def fastest_engine(
     reference = torch_engine(module, method, device, chunk_rows, lengths)
     checked = partial(_checked, reference=reference, method=method, example=example)
 
-    on_cpu = cpu_engine(graph, checked, example, chunk_rows, threads, lengths, native_from) if graph else None
+    on_cpu = None
+    if graph is not None:
+        on_cpu = cpu_engine(graph, checked, example, chunk_rows, threads, lengths, native_from, has_encoder)
     if device.type == "cpu":
         return on_cpu or reference
     if lengths is not None:  # a CUDA graph cannot follow shapes that depend on the rows

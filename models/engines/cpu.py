@@ -30,9 +30,12 @@ def cpu_engine(
     threads: int,
     lengths: Lengths | None,
     native_from: int | None,
+    has_encoder: bool,
 ) -> Engine | None:
-    """ONNX Runtime, and compiled code for batches of `native_from` rows or more once one of them comes."""
-    has_encoder = example.dtype.kind != "f"  # its time goes on large products, which compiling does not help
+    """ONNX Runtime, and compiled code for batches of `native_from` rows or more once one of them comes.
+
+    An encoder's time goes on large products, which more threads help and compiling does not.
+    """
     helpers = encoder_helpers(threads) if has_encoder else 0
     plain = checked(
         "onnxruntime", lambda: on_cores(OnnxEngine(graph, helpers), chunk_rows, threads - helpers, lengths)

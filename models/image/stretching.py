@@ -27,7 +27,7 @@ class StretchByProducts(TorchFunctionMode):
             # Made from the planes, because a trace would record the device of a new tensor.
             places = (line * 0 + 1).cumsum(0)
             identity = (places[:, None] == places).type_as(line)[None, None]
-            return interpolate(identity, **options | {"size": (size, int(line.size(0)))})[0, 0]
+            return interpolate(identity, **options | {"size": (size, line.size(0))})[0, 0]
 
         planes, (rows, columns) = args[0], options["size"]
         return stretching(planes[0, 0, :, 0], rows) @ planes @ stretching(planes[0, 0, 0], columns).t()
