@@ -82,7 +82,8 @@ class OnnxEngine:
         options.intra_op_num_threads = 1 + helpers
         options.log_severity_level = 4
         options.enable_mem_reuse = False  # its memory plan shares buffers anyway, with less bookkeeping
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # helpers sleep between calls
+        # Helpers that spin are a little quicker on idle cores, but took twice as long on busy ones.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         self._dtype = _INPUT_TYPES[self._session.get_inputs()[0].type]
         self._outputs = [output.name for output in self._session.get_outputs()]
