@@ -7,8 +7,6 @@ import torch
 from flowgauge.models.engines import choice, cpu
 from flowgauge.models.engines.choice import fastest_engine
 from flowgauge.models.engines.engine import Engine
-from flowgauge.models.model import Model
-from tests.pictures import panels
 
 EXAMPLE = np.arange(8.0).reshape(4, 2)
 
@@ -49,11 +47,3 @@ def test_torch_takes_over_from_an_engine_that_fails(error, reason, monkeypatch, 
     assert engine.name == "torchscript"
     np.testing.assert_array_equal(engine.run(EXAMPLE)[0], 2 * EXAMPLE)
     assert caplog.messages[-1].endswith(f"failed its check: {reason}")
-
-
-@pytest.mark.parametrize("threads", [2, 3, 8])
-def test_an_encoders_helpers_do_not_change_its_answers(defects_model, threads):
-    alone, shared = (Model.load(defects_model, device="cpu", threads=count) for count in (1, threads))
-    rows = alone.schema.from_python(panels(5))
-    assert shared.engine("patches").name == "onnxruntime"
-    np.testing.assert_allclose(shared.evaluate(rows), alone.evaluate(rows), rtol=1e-6)

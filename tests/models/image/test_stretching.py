@@ -1,6 +1,5 @@
 """Products stretch a grid as torch's own bicubic interpolation does."""
 
-import onnx
 import pytest
 import torch
 from hypothesis import given
@@ -8,7 +7,6 @@ from hypothesis import strategies as st
 from torch.nn.functional import interpolate
 
 from flowgauge.models.image.stretching import StretchByProducts
-from flowgauge.models.model import Model
 
 SIZES = st.tuples(st.integers(1, 40), st.integers(1, 40))
 
@@ -29,10 +27,3 @@ def test_other_interpolation_is_left_alone(options):
     with StretchByProducts():
         found = interpolate(planes, **options)
     assert torch.equal(found, interpolate(planes, **options))
-
-
-def test_an_exported_backbone_resizes_only_one_plane_at_a_time(defects_model):
-    model = Model.load(defects_model, device="cpu")
-    graph = onnx.load_from_string(model.graph("patches")).graph
-    assert model.engine("patches").name == "onnxruntime"
-    assert [node.op_type for node in graph.node].count("Resize") == 2  # of the two identity matrices

@@ -5,6 +5,7 @@ import io
 import json
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 import torch
@@ -17,6 +18,7 @@ from flowgauge.cli import app
 from flowgauge.models import store
 from flowgauge.models.defects.features import load_patch_backbone
 from flowgauge.models.engines import torchscript
+from flowgauge.models.model import Model
 from flowgauge.training.offline.calibrate import calibrate
 from flowgauge.training.offline.compare import compare
 from tests.pictures import Image, encoded, panels, saved, stained, text
@@ -219,3 +221,18 @@ def test_a_backbone_without_a_grid_of_patches_is_refused(tmp_path):
     config = transformers.SwinConfig(embed_dim=4, depths=[1, 1], num_heads=[1, 1])
     with pytest.raises(InputError, match="no grid of patches"):
         load_patch_backbone(saved(transformers.SwinModel, config, tmp_path))
+
+
+def test_an_exported_backbone_resizes_only_one_plane_at_a_time(defects_model):
+    model = Model.load(defects_model, device="cpu")
+    graph = onnx.load_from_string(model.graph("patches")).graph
+    assert model.engine("patches").name == "onnxruntime"
+    assert [node.op_type for node in graph.node].count("Resize") == 2  # of the two identity matrices
+
+
+@pytest.mark.parametrize("threads", [2, 3, 8])
+def test_an_encoders_helpers_do_not_change_its_answers(defects_model, threads):
+    alone, shared = (Model.load(defects_model, device="cpu", threads=count) for count in (1, threads))
+    rows = alone.schema.from_python(panels(5))
+    assert shared.engine("patches").name == "onnxruntime"
+    np.testing.assert_allclose(shared.evaluate(rows), alone.evaluate(rows), rtol=1e-6)

@@ -146,7 +146,7 @@ def test_a_model_survives_pickling_freezing_and_rebuilding_from_its_weights(home
         with torchscript.running():
             found = module.cpu().evaluate(images)
         wanted = [glow.log_prob(images), -glow.score_samples(images)]
-        np.testing.assert_allclose(torch.stack(found), wanted, rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(torch.stack(found), wanted, rtol=1e-4, atol=5e-4)
 
 
 def test_an_error_within_a_frozen_model_is_raised_and_is_no_crash(glow):

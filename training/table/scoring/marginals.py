@@ -14,7 +14,6 @@ RANK_KNOTS = 9
 KNEE = 0.5  # in the features' units; the logarithm sets in here
 BANDWIDTHS = (0.07, 0.2)  # in deviations of the arcsinh values
 LEAST_GAP = 2e-5
-LOW_TAIL = 0.29  # the least values count 2.7 times as much as the greatest, which normal rows often reach
 
 
 def fit_marginals(features: Tensor, emphasis: Tensor) -> Marginals:
@@ -50,7 +49,6 @@ def _curves(values: np.ndarray, grid: np.ndarray) -> np.ndarray:
 
     below, up_to = values.searchsorted(low), values.searchsorted(high, "right")
     extremity = np.log((count + 0.5) / (np.minimum(up_to, count - below) + 0.5)) ** 2
-    extremity *= np.exp(-LOW_TAIL * ranks)
 
     padded = np.r_[-np.inf, values, np.inf]
     before, after = low - padded[below], padded[up_to + 1] - high
