@@ -2,21 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from flowgauge.models import kinds, store
 from flowgauge.models.calibration import Calibration, Verdicts
+from flowgauge.models.engines.chunks import Workload
 from flowgauge.models.engines.engine import Engine
 from flowgauge.models.errors import InputError
+from flowgauge.models.host import usable_cores
 from flowgauge.models.manifest import Manifest, holds_training_rows
-from flowgauge.models.schema import LazyRows, Reasons
+from flowgauge.models.schema import LazyRows, Reasons, above
 
 if TYPE_CHECKING:
     from flowgauge.models.defects.model import DefectsModel
+    from flowgauge.models.table.column import Column
 
 EXAMPLE_ROWS = 32
+EVALUATED = ("log_prob", "score")  # the outputs of `evaluate`, each also a method
 
 
 def graph_file(method: str) -> str:
@@ -34,8 +39,10 @@ def graphs_in(files: dict[str, bytes], methods: Iterable[str]) -> dict[str, byte
 
 
 class Judge(ABC):
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, manifest: Manifest, name: str, version: int, threads: int | None = None) -> None:
         self.manifest = manifest
+        self.name, self.version, self.label = name, version, f"{name}:{version}"
+        self._threads = threads or usable_cores()
         self.schema = kinds.load_schema(manifest["schema"])
         self.calibration = Calibration.from_manifest(manifest["calibration"])
         self.example_rows = min(EXAMPLE_ROWS, self.schema.chunk_rows)
@@ -43,12 +50,18 @@ class Judge(ABC):
     @abstractmethod
     def engine(self, method: str) -> Engine: ...
 
-    @abstractmethod
-    def explain(self, rows: np.ndarray, top: int = 3) -> list[Reasons]: ...
-
-    def chunk_rows(self, method: str) -> int:
+    def workload(self, method: str) -> Workload:
+        schema = self.schema
         searches = method in ("evaluate", "score") and holds_training_rows(self.manifest)
-        return min(self.schema.chunk_rows, self.schema.search_rows) if searches else self.schema.chunk_rows
+        chunk_rows = min(schema.chunk_rows, schema.search_rows) if searches else schema.chunk_rows
+        return Workload(chunk_rows, self._threads, schema.lengths, schema.is_costly)
+
+    def usual_columns(self) -> "list[Column]":
+        """The columns with the values to expect: those in training, or those in the last recalibration."""
+        if "recalibration" not in self.manifest:
+            return list(self.schema.columns)
+        pairs = zip(self.schema.columns, self.manifest["recalibration"]["columns"], strict=True)
+        return [replace(column, **recent) for column, recent in pairs]
 
     def evaluate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`log_prob` and `score`."""
@@ -56,6 +69,12 @@ class Judge(ABC):
             return np.empty(0), np.empty(0)
         log_prob, score = self._run("evaluate", rows)
         return log_prob, score
+
+    def score(self, rows: np.ndarray) -> np.ndarray:
+        """`score` alone, which spares a model with stored rows its flow."""
+        # Behind an encoder the flow's time is too little to be worth a second engine.
+        skips_flow = holds_training_rows(self.manifest) and not self.schema.is_costly
+        return self._run("score" if skips_flow else "evaluate", rows)[-1] if len(rows) else np.empty(0)
 
     def _run(self, method: str, rows: np.ndarray) -> list[np.ndarray]:
         run = self.engine(method).for_job(len(rows)).run
@@ -68,6 +87,14 @@ class Judge(ABC):
         log_prob, score = self.evaluate(rows)
         p_value = self.calibration.p_values(score, rows)
         return Verdicts(log_prob, score, p_value, self.calibration.is_ood(p_value, rate))
+
+    def explain(self, rows: np.ndarray, top: int = 3) -> list[Reasons]:
+        """For each row, the `top` reasons why it is unusual. The schema sees flagged rows score above 0."""
+        if top < 1:
+            raise InputError("top must be at least 1")
+        if self.schema.history_rows:  # the reasons of a series come from the parts of its score
+            return self.schema.explain(self.engine("evidence").run, rows, top)  # type: ignore[arg-type]
+        return self.schema.explain(above(self.score, self.calibration.threshold()), rows, top)
 
     def with_maps(self) -> "DefectsModel":
         raise InputError("only a model that was trained with --kind defects has maps")

@@ -1,7 +1,6 @@
 """A trained model, ready to answer: the one object behind the Python API, the CLI and the service."""
 
 import threading
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,17 +16,14 @@ from flowgauge.models.engines.devices import choose_device, use_exact_convolutio
 from flowgauge.models.engines.engine import Engine
 from flowgauge.models.errors import InputError, ModelError, one_line
 from flowgauge.models.host import usable_cores
-from flowgauge.models.judge import Judge, graphs_in
+from flowgauge.models.judge import EVALUATED, Judge, graphs_in
 from flowgauge.models.manifest import Manifest, holds_training_rows
-from flowgauge.models.schema import Reasons, above
 from flowgauge.models.store.permissions import ANYBODY, Readers
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from flowgauge.models.table.column import Column
 
-EVALUATED = ("log_prob", "score")  # the outputs of `evaluate`, each also a method
 LARGE_BATCH_ROWS = 2048  # whoever scores so many at once will probably score enough to repay compiling
 # Timed on the two-core machine of docs/performance.md.
 TORCH_NOISE_ROWS = 128  # from here torch draws faster than numpy, and a GPU faster than its host
@@ -57,8 +53,7 @@ class Model(Judge):
         self.device = choose_device(device)
         self._may_use_cpu = str(device).startswith("auto")
         self.module = module.to(self.device).eval()
-        super().__init__(manifest)
-        self.name, self.version, self.label = name, version, f"{name}:{version}"
+        super().__init__(manifest, name, version, threads)
         self.identity = store.Identity(version, manifest.get("manifest_checksum", ""))
         self.readers = readers
         self.context = self.schema.context()
@@ -68,7 +63,6 @@ class Model(Judge):
         if self.schema.is_costly or not self.can_sample:
             self.fast_methods = self.fast_methods[:1]
         self._graphs = dict(graphs or {})
-        self._threads = threads or usable_cores()
         self._engines: dict[str, Engine] = {}
         self._fuses = False
         self._native_from: int | None = None
@@ -111,13 +105,6 @@ class Model(Judge):
         """The same weights under another calibration."""
         return type(self)(self.module, manifest, self._graphs, str(self.device), self._threads, self.name)
 
-    def usual_columns(self) -> "list[Column]":
-        """The columns with the values to expect: those in training, or those in the last recalibration."""
-        if "recalibration" not in self.manifest:
-            return list(self.schema.columns)
-        pairs = zip(self.schema.columns, self.manifest["recalibration"]["columns"], strict=True)
-        return [replace(column, **recent) for column, recent in pairs]
-
     def __reduce__(self) -> tuple[Any, ...]:
         module = torchscript.dump(self.module) if torchscript.is_script(self.module) else self.module
         device = "auto" if self.device.type == "cuda" else "cpu"
@@ -156,27 +143,17 @@ class Model(Judge):
         return self._engines[method]
 
     def _prepare(self, method: str) -> Engine:
-        chunk_rows = self.chunk_rows(method)
+        workload = self.workload(method)
         if method not in (*self.fast_methods, *EVALUATED):
-            return torch_engine(self.module, method, self.device, chunk_rows)
+            return torch_engine(self.module, method, self.device, workload.chunk_rows)
         # Beside a GPU, the CPU is worth trying only for light rows, and not worth a conversion.
         tries_cpu = self._may_use_cpu and not self.schema.is_costly and any(self._graphs.values())
         graph = self.graph(method) if self.device.type == "cpu" or tries_cpu else None
-        example, threads, lengths = self.example(method), self._threads, self.schema.lengths
         # Another engine's rounding could tip a seeded sample into the next category.
         native_from = None if method == "sample" else self._native_from
+        example = self.example(method)
         return fastest_engine(
-            self.module,
-            method,
-            example,
-            graph,
-            self.device,
-            chunk_rows,
-            threads,
-            lengths,
-            self._fuses,
-            native_from,
-            self.schema.is_costly,
+            self.module, method, example, graph, self.device, workload, self._fuses, native_from
         )
 
     def compile_for_cpu(self, from_rows: int = 0) -> None:
@@ -203,12 +180,6 @@ class Model(Judge):
         """`log_prob` alone, which spares a model with stored rows the search among them."""
         method = "log_prob" if holds_training_rows(self.manifest) else "evaluate"
         return self._run(method, rows)[0] if len(rows) else np.empty(0)
-
-    def score(self, rows: np.ndarray) -> np.ndarray:
-        """`score` alone, which spares a model with stored rows its flow."""
-        # Behind an encoder the flow's time is too little to be worth a second engine.
-        skips_flow = holds_training_rows(self.manifest) and not self.schema.is_costly
-        return self._run("score" if skips_flow else "evaluate", rows)[-1] if len(rows) else np.empty(0)
 
     def inspect(self, rows: np.ndarray, rate: float | None = None) -> tuple[Verdicts, list[Any] | None]:
         """The four outputs, and what the model saw in each row, if it has maps to make of that."""
@@ -291,14 +262,6 @@ class Model(Judge):
         if not hasattr(self.module, method):
             raise InputError(f"this model cannot {method}")
         return self.engine(method).run(rows) if len(rows) else [rows]
-
-    def explain(self, rows: np.ndarray, top: int = 3) -> list[Reasons]:
-        """For each row, the `top` reasons why it is unusual. The schema sees flagged rows score above 0."""
-        if top < 1:
-            raise InputError("top must be at least 1")
-        if hasattr(self.module, "evidence"):  # the module tells the schema what its score is made of
-            return self.schema.explain(self.engine("evidence").run, rows, top)  # type: ignore[arg-type]
-        return self.schema.explain(above(self.score, self.calibration.threshold()), rows, top)
 
     def describe(self) -> dict[str, Any]:
         return {

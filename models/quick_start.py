@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,20 +11,23 @@ import numpy as np
 from flowgauge.models import store
 from flowgauge.models.engines.cpu import cpu_engine
 from flowgauge.models.engines.engine import Engine, Run, Unsupported, agree, apart
-from flowgauge.models.host import has_cuda_driver, usable_cores
-from flowgauge.models.judge import Judge, graphs_in
+from flowgauge.models.engines.onnx_runtime import only_output
+from flowgauge.models.host import has_cuda_driver
+from flowgauge.models.judge import EVALUATED, Judge, graphs_in
 from flowgauge.models.manifest import Manifest
-from flowgauge.models.schema import Reasons
 
 if TYPE_CHECKING:
     from flowgauge.models.model import Model
 
+LONG_JOB_BYTES = 100_000_000  # of data; an estimate of where compiling saves more time than it takes
 
-def load_judge(folder: Path, device: str, compiles: bool = False) -> Judge:
+
+def load_judge(folder: Path, device: str, data: Path) -> Judge:
     """The whole model, unless it would run on the CPU and its graph gives the outputs that torch gave.
 
-    `compiles` spends a second on machine code for the graph.
+    If the `data` to judge is large, a second goes on machine code for the graph.
     """
+    compiles = data.is_file() and data.stat().st_size >= LONG_JOB_BYTES
     folder, version = store.choose(folder)
     manifest, files = store.read(folder, version)
 
@@ -37,38 +40,50 @@ def load_judge(folder: Path, device: str, compiles: bool = False) -> Judge:
     on_cpu = device == "cpu" or (device == "auto" and not has_cuda_driver())
     if on_cpu and "example_outputs" in manifest and (graph := graphs_in(files, ["evaluate"])["evaluate"]):
         with suppress(Unsupported):
-            return GraphJudge(manifest, graph, compiles, whole)
+            return GraphJudge(manifest, folder.resolve().name, version, graph, compiles, whole)
     if compiles:
         whole().compile_for_cpu()
     return whole()
 
 
 class GraphJudge(Judge):
-    """Its one engine is for `evaluate`. Reasons come from the model that `whole` loads."""
+    """It runs `evaluate` and its outputs. Any other method is left to the model that `whole` loads."""
 
     def __init__(
-        self, manifest: Manifest, graph: bytes, compiles: bool, whole: Callable[[], "Model"]
+        self,
+        manifest: Manifest,
+        name: str,
+        version: int,
+        graph: bytes,
+        compiles: bool,
+        whole: Callable[[], "Model"],
     ) -> None:
-        super().__init__(manifest)
-        self._example, self._whole = self.schema.example(self.example_rows), whole
-        native_from, has_encoder = 0 if compiles else None, self.schema.is_costly
-        chunk_rows, lengths = self.chunk_rows("evaluate"), self.schema.lengths
-        engine = cpu_engine(
-            graph, self._checked, self._example, chunk_rows, usable_cores(), lengths, native_from, has_encoder
-        )
-        if engine is None:
+        super().__init__(manifest, name, version)
+        self._graph, self._native_from, self._whole = graph, 0 if compiles else None, whole
+        self._example = self.schema.example(self.example_rows)
+        self._own_engine = cache(self._prepare)
+        if self._own_engine("evaluate") is None:
             raise Unsupported("it does not give the outputs that torch gave")
-        self._engine = engine
-
-    def _checked(self, name: str, build: Callable[[], Run]) -> Engine | None:
-        with suppress(Exception):  # the whole model makes the same check, and reports what is wrong
-            run = build()
-            if agree(apart(run, self._example), list(map(np.array, self.manifest["example_outputs"]))):
-                return Engine(name, run)
-        return None
 
     def engine(self, method: str) -> Engine:
-        return self._engine
+        return self._own_engine(method) or self._whole().engine(method)
 
-    def explain(self, rows: np.ndarray, top: int = 3) -> list[Reasons]:
-        return self._whole().explain(rows, top)
+    def _prepare(self, method: str) -> Engine | None:
+        graph, wanted = self._graph, list(map(np.array, self.manifest["example_outputs"]))
+        if method in EVALUATED:
+            index = EVALUATED.index(method)
+            graph, wanted = only_output(graph, index), [wanted[index]]
+        elif method != "evaluate":
+            return None
+        checked = partial(_checked, example=self._example, wanted=wanted)
+        return cpu_engine(graph, checked, self._example, self.workload(method), self._native_from)
+
+
+def _checked(
+    name: str, build: Callable[[], Run], example: np.ndarray, wanted: list[np.ndarray]
+) -> Engine | None:
+    with suppress(Exception):  # the whole model makes the same check, and reports what is wrong
+        run = build()
+        if agree(apart(run, example), wanted):
+            return Engine(name, run)
+    return None

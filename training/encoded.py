@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from flowgauge.models.engines import onnx_runtime
 from flowgauge.models.engines.choice import fastest_engine, torch_engine
+from flowgauge.models.engines.chunks import Workload
 from flowgauge.models.host import usable_cores
 from flowgauge.models.manifest import Manifest
 from flowgauge.models.schema import Schema
@@ -39,7 +40,8 @@ def run_encoder(
     chunk, threads = schema.chunk_rows, usable_cores()
     if device.type == "cpu" and example is not None:
         graph = onnx_runtime.convert(encoder, "forward", example[:3])
-        engine = fastest_engine(encoder, "forward", example, graph, device, chunk, threads, schema.lengths)
+        workload = Workload(chunk, threads, schema.lengths)
+        engine = fastest_engine(encoder, "forward", example, graph, device, workload)
     else:
         engine = torch_engine(encoder.to(device), "forward", device, chunk, schema.lengths)
     results, step = [], chunk * max(32, 4 * threads)

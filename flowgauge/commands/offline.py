@@ -10,7 +10,6 @@ from flowgauge.commands.arguments import STANDARD_OUTPUT, Data, Device, Folder, 
 from flowgauge.models.errors import InputError
 
 app = Typer()
-LONG_JOB_BYTES = 100_000_000  # of data; an estimate of where compiling saves more time than it takes
 
 History = Annotated[Path | None, Option(metavar="FILE", help="For a time series: the rows that came before.")]
 
@@ -56,7 +55,7 @@ def score(
     spare("--events", events, data, history)
     if events is not None and events.resolve() == out.resolve():
         raise InputError("--events and --out must name different files")
-    model = load_judge(folder, device, compiles=data.is_file() and data.stat().st_size >= LONG_JOB_BYTES)
+    model = load_judge(folder, device, data)
     find_events = formats(model.schema.kind).events
     if events and not find_events:
         raise InputError("--events joins flagged rows in time, so it needs a model trained with --time")
@@ -114,13 +113,13 @@ def evaluate(
 ) -> None:
     """Measure detection on labelled rows."""
     from flowgauge import display
-    from flowgauge.models.model import Model
+    from flowgauge.models.quick_start import load_judge
     from flowgauge.training.offline.evaluate import evaluate_file
     from flowgauge.training.report.evaluation import write_evaluation_report
 
     if report is not None and report.suffix.lower() not in (".html", ".htm"):  # so never the data itself
         raise InputError(f"--report writes a web page, so {report} must end in .html")
-    model = Model.load(folder, device=device)
+    model = load_judge(folder, device, data)
     evaluation = evaluate_file(model, data, label, train, history, masks)
     if report is not None:
         write_evaluation_report(report, evaluation, model, data)
@@ -139,10 +138,10 @@ def drift(
 ) -> None:
     """Say whether a whole batch has shifted, and in which columns."""
     from flowgauge import display
-    from flowgauge.models.model import Model
+    from flowgauge.models.quick_start import load_judge
     from flowgauge.training.offline.drift import measure_drift
     from flowgauge.training.offline.score import read_rows
 
-    model = Model.load(folder, device=device)
+    model = load_judge(folder, device, data)
     result = measure_drift(model, (rows for _, rows in read_rows(model, data)), false_alarm_rate)
     print(json.dumps(result) if as_json else display.drift_text(result))

@@ -59,10 +59,10 @@ def compare(
 ) -> None:
     """Show what two versions flag in the same rows, and why they disagree."""
     from flowgauge import display
-    from flowgauge.models.model import Model
+    from flowgauge.models.quick_start import load_judge
     from flowgauge.training.offline.compare import compare
 
-    result = compare(Model.load(first, device=device), Model.load(second, device=device), data, label)
+    result = compare(load_judge(first, device, data), load_judge(second, device, data), data, label)
     print(json.dumps(result) if as_json else display.comparison_text(result))
 
 

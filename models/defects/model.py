@@ -10,7 +10,6 @@ from flowgauge.models.defects.maps import DefectMap, Finding
 from flowgauge.models.defects.schema import DefectsSchema
 from flowgauge.models.engines import onnx_runtime
 from flowgauge.models.engines.choice import torch_engine
-from flowgauge.models.engines.cpu import encoder_helpers
 from flowgauge.models.engines.engine import Engine
 from flowgauge.models.model import Model
 
@@ -38,8 +37,8 @@ class DefectsModel(Model):
 
     def inspect(self, rows: np.ndarray, rate: float | None = None) -> tuple[Verdicts, list[Finding]]:
         engine = self.engine("patches")
-        callers = self._threads - encoder_helpers(self._threads)
-        threads = callers if engine.name == "onnxruntime" else 1  # torch has threads of its own
+        # torch has threads of its own
+        threads = self.workload("patches").callers if engine.name == "onnxruntime" else 1
         together = GPU_IMAGES if self.device.type == "cuda" else 1
         log_prob, score, findings = self.schema.inspect(engine.run, rows, threads, together)
         p_value = self.calibration.p_values(score)

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from flowgauge.models.engines import torchscript
-from flowgauge.models.engines.chunks import CPU_TOKENS, GPU_TOKENS, Lengths, by_length, in_chunks
+from flowgauge.models.engines.chunks import CPU_TOKENS, GPU_TOKENS, Lengths, Workload, by_length, in_chunks
 from flowgauge.models.engines.cpu import cpu_engine
 from flowgauge.models.engines.cuda_graphs import CudaGraphEngine
 from flowgauge.models.engines.engine import Engine, Run, Unsupported, agree, apart, seconds
@@ -49,12 +49,9 @@ def fastest_engine(
     example: np.ndarray,
     graph: bytes | None,
     device: torch.device,
-    chunk_rows: int,
-    threads: int,
-    lengths: Lengths | None = None,
+    workload: Workload,
     fuses: bool = False,
     native_from: int | None = None,
-    has_encoder: bool = False,
 ) -> Engine:
     """CUDA graphs on a GPU and the ONNX `graph` on a CPU; torch itself in place of one that fails.
 
@@ -62,12 +59,11 @@ def fastest_engine(
     a GPU's kernels are compiled for each batch size when it first comes. A CPU compiles the graph for
     batches of `native_from` rows or more, when the first of them comes.
     """
+    chunk_rows, lengths = workload.chunk_rows, workload.lengths
     reference = torch_engine(module, method, device, chunk_rows, lengths)
     checked = partial(_checked, reference=reference, method=method, example=example)
 
-    on_cpu = None
-    if graph is not None:
-        on_cpu = cpu_engine(graph, checked, example, chunk_rows, threads, lengths, native_from, has_encoder)
+    on_cpu = None if graph is None else cpu_engine(graph, checked, example, workload, native_from)
     if device.type == "cpu":
         return on_cpu or reference
     if lengths is not None:  # a CUDA graph cannot follow shapes that depend on the rows

@@ -18,10 +18,31 @@ class Tokens(NamedTuple):
 
 # A core's were timed with MiniLM: past 512 tokens the work leaves its cache. A GPU's are estimates.
 CPU_TOKENS, GPU_TOKENS = Tokens(20, 512), Tokens(8192, 32_768)
+MOST_HELPERS = 3  # an estimate of how many one image can keep busy
 
 
-def on_cores(run: Run, chunk_rows: int, threads: int, lengths: Lengths | None) -> Run:
-    return in_chunks(run, chunk_rows, threads) if lengths is None else by_length(run, lengths, threads)
+class Workload(NamedTuple):
+    """How a method's rows are cut up and shared among the cores."""
+
+    chunk_rows: int
+    threads: int
+    lengths: Lengths | None = None
+    has_encoder: bool = False
+
+    @property
+    def helpers(self) -> int:
+        """The threads that help with the callers' chunks, so that a lone image or text gets several cores."""
+        return min(MOST_HELPERS, self.threads // 2) if self.has_encoder else 0
+
+    @property
+    def callers(self) -> int:
+        """The threads that each take a chunk."""
+        return self.threads - self.helpers
+
+    def on_cores(self, run: Run) -> Run:
+        if self.lengths is None:
+            return in_chunks(run, self.chunk_rows, self.callers)
+        return by_length(run, self.lengths, self.callers)
 
 
 def in_chunks(run: Run, chunk_rows: int, threads: int = 1) -> Run:

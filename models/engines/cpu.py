@@ -6,43 +6,27 @@ from functools import cache
 
 import numpy as np
 
-from flowgauge.models.engines.chunks import Lengths, in_chunks, on_cores
+from flowgauge.models.engines.chunks import Workload
 from flowgauge.models.engines.engine import Engine, Run, Unsupported, seconds
 from flowgauge.models.engines.onnx_runtime import OnnxEngine
 
-MOST_HELPERS = 3  # an estimate of how many one image can keep busy
 MOST_SLOWER = 1.5  # compiled code is usually the quicker; a near tie must not be left to the noise of a timer
 
 # Takes an engine's name and what builds it, and gives None if it fails or its results are wrong.
 Check = Callable[[str, Callable[[], Run]], Engine | None]
 
 
-def encoder_helpers(threads: int) -> int:
-    """The threads that help with other threads' chunks, so that a lone image or text gets several cores."""
-    return min(MOST_HELPERS, threads // 2)
-
-
 def cpu_engine(
-    graph: bytes,
-    checked: Check,
-    example: np.ndarray,
-    chunk_rows: int,
-    threads: int,
-    lengths: Lengths | None,
-    native_from: int | None,
-    has_encoder: bool,
+    graph: bytes, checked: Check, example: np.ndarray, workload: Workload, native_from: int | None
 ) -> Engine | None:
     """ONNX Runtime, and compiled code for batches of `native_from` rows or more once one of them comes.
 
     An encoder's time goes on large products, which more threads help and compiling does not.
     """
-    helpers = encoder_helpers(threads) if has_encoder else 0
-    plain = checked(
-        "onnxruntime", lambda: on_cores(OnnxEngine(graph, helpers), chunk_rows, threads - helpers, lengths)
-    )
-    if plain is None or native_from is None or has_encoder:
+    plain = checked("onnxruntime", lambda: workload.on_cores(OnnxEngine(graph, workload.helpers)))
+    if plain is None or native_from is None or workload.has_encoder:
         return plain
-    least_rows, trial = native_from, np.resize(example, (min(chunk_rows, 128), *example.shape[1:]))
+    least_rows, trial = native_from, np.resize(example, (min(workload.chunk_rows, 128), *example.shape[1:]))
 
     def build() -> Run:
         from flowgauge.models.engines.native.engine import NativeEngine  # LLVM loads slowly
@@ -53,7 +37,7 @@ def cpu_engine(
         if own > MOST_SLOWER * other:
             raise Unsupported("it is slower")
         least_rows = max(native_from, native.least_rows)
-        return in_chunks(native, chunk_rows, threads)
+        return workload.on_cores(native)
 
     compiled = cache(lambda: checked("llvm", build) or plain)
     name = plain.name if native_from else compiled().name

@@ -1,31 +1,57 @@
 """A graph judges without torch only if it gives the outputs that torch gave."""
 
+import re
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
-from flowgauge.models import store
+from flowgauge.models import quick_start, store
 from flowgauge.models.engines.engine import agree
 from flowgauge.models.model import Model
 from flowgauge.models.quick_start import GraphJudge, load_judge
-from tests.tables import numeric_rows
+from tests.tables import mixed_rows, numeric_rows
 
 
-def test_the_graph_judges_and_explains_as_the_whole_model_does(numeric_model):
-    quick, whole = load_judge(numeric_model, "cpu"), Model.load(numeric_model, device="cpu")
-    rows = 2 * numeric_rows(3000, seed=1)
-    assert type(quick) is GraphJudge
+@pytest.fixture
+def data(tmp_path):
+    rows = mixed_rows(100, seed=1)
+    rows.loc[:4, "service"] = "unheard of"
+    rows.assign(anomaly=(rows.index < 5) * 1).to_csv(tmp_path / "rows.csv", index=False)
+    return tmp_path / "rows.csv"
+
+
+@pytest.mark.parametrize("name", ["numeric_model", "mixed_model", "fleet_model"])
+def test_the_graph_judges_and_explains_as_the_whole_model_does(name, request, data):
+    folder = request.getfixturevalue(name)
+    quick, whole = load_judge(folder, "cpu", data), Model.load(folder, device="cpu")
+    rows = whole.schema.example(3000)
+    assert type(quick) is GraphJudge and quick.label == whole.label
     np.testing.assert_array_equal(quick.judge(rows, 0.05), whole.judge(rows, 0.05))
     assert quick.explain(rows[:3]) == whole.explain(rows[:3])
 
 
-def test_a_long_job_gets_compiled_code(numeric_model):
-    quick, rows = load_judge(numeric_model, "cpu", compiles=True), numeric_rows(100, seed=1)
+@pytest.mark.parametrize(
+    "arguments", ["score --explain", "drift", "evaluate --label anomaly", "compare --label anomaly MODEL"]
+)
+def test_commands_that_only_judge_rows_do_not_import_torch(mixed_model, data, arguments):
+    words = [mixed_model if word == "MODEL" else word for word in arguments.split()]
+    command = [sys.executable, "-X", "importtime", "-m", "flowgauge", *words, mixed_model, data]
+    result = subprocess.run([*command, "--device", "cpu"], capture_output=True, text=True, check=True)
+    imported = re.findall(r"\| +(\S+)$", result.stderr, re.MULTILINE)
+    assert "onnxruntime" in imported and "torch" not in imported
+
+
+def test_a_long_job_gets_compiled_code(numeric_model, data, monkeypatch):
+    monkeypatch.setattr(quick_start, "LONG_JOB_BYTES", data.stat().st_size)
+    quick, rows = load_judge(numeric_model, "cpu", data), numeric_rows(100, seed=1)
     assert quick.engine("evaluate").name == "llvm"
     assert agree(list(quick.evaluate(rows)), list(Model.load(numeric_model).evaluate(rows)))
 
 
 @pytest.mark.parametrize("fault", ["no outputs", "other outputs", "broken graph"])
-def test_the_whole_model_takes_over_from_a_graph_that_cannot_be_trusted(numeric_model, tmp_path, fault):
+def test_the_whole_model_takes_over_from_a_graph_that_cannot_be_trusted(numeric_model, data, tmp_path, fault):
     manifest, files = store.read(numeric_model)
     if fault == "no outputs":
         del manifest["example_outputs"]
@@ -34,6 +60,6 @@ def test_the_whole_model_takes_over_from_a_graph_that_cannot_be_trusted(numeric_
     else:
         files["evaluate.onnx"] = b"not a graph"
     store.add_version(tmp_path / "m", manifest, files)
-    judge, rows = load_judge(tmp_path / "m", "cpu"), numeric_rows(5, seed=1)
+    judge, rows = load_judge(tmp_path / "m", "cpu", data), numeric_rows(5, seed=1)
     assert type(judge) is Model
     np.testing.assert_allclose(judge.evaluate(rows), Model.load(numeric_model).evaluate(rows), rtol=1e-4)

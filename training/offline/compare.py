@@ -8,7 +8,7 @@ import numpy as np
 
 from flowgauge.models.calibration import Verdicts
 from flowgauge.models.errors import InputError
-from flowgauge.models.model import Model
+from flowgauge.models.judge import Judge
 from flowgauge.training.offline.evaluate import detection_figures, labels_in
 from flowgauge.training.offline.formats import formats
 from flowgauge.training.offline.score import REASONS, explain_as_sent, read_rows
@@ -16,7 +16,7 @@ from flowgauge.training.offline.score import REASONS, explain_as_sent, read_rows
 LISTED_ROWS = 100  # for each model; explaining a row costs as much as scoring hundreds
 
 
-def compare(first: Model, second: Model, data: Path, label: str | None = None) -> dict[str, Any]:
+def compare(first: Judge, second: Judge, data: Path, label: str | None = None) -> dict[str, Any]:
     (a, labels), (b, _) = _judge(first, data, label), _judge(second, data, label)
     if len(a.score) != len(b.score):
         raise InputError(f"the models read {data} differently: as {len(a.score)} and {len(b.score)} rows")
@@ -44,7 +44,7 @@ def compare(first: Model, second: Model, data: Path, label: str | None = None) -
     return {"rows": len(a.score), "disagreements": int((a.is_ood != b.is_ood).sum()), "models": models}
 
 
-def _judge(model: Model, data: Path, label: str | None) -> tuple[Verdicts, np.ndarray | None]:
+def _judge(model: Judge, data: Path, label: str | None) -> tuple[Verdicts, np.ndarray | None]:
     verdicts, labels = [], []
     for frame, rows in read_rows(model, data):
         verdicts.append(model.judge(rows))
@@ -54,7 +54,7 @@ def _judge(model: Model, data: Path, label: str | None) -> tuple[Verdicts, np.nd
     return joined, np.concatenate(labels) if labels else None
 
 
-def _list_rows(model: Model, data: Path, wanted: np.ndarray) -> list[dict[str, Any]]:
+def _list_rows(model: Judge, data: Path, wanted: np.ndarray) -> list[dict[str, Any]]:
     """For each of these positions in the file, the row's number from 1, its name if any, and its reasons."""
     found, start, identifiers = {}, 0, formats(model.schema.kind).identifiers
     for frame, rows in read_rows(model, data) if len(wanted) else ():

@@ -7,14 +7,14 @@ import numpy as np
 from scipy.stats import hypergeom
 
 from flowgauge.models.errors import InputError
-from flowgauge.models.model import Model
+from flowgauge.models.judge import Judge
 from flowgauge.models.table.column import Column
 
 P_VALUE_CUTS = np.array([0.001, 0.01, 0.05, 0.1, 0.25, 0.5])
 BARELY = 12  # rows; a category with more owes its place in the model to no luck
 
 
-def measure_drift(model: Model, batches: Iterable[np.ndarray], rate: float = 0.01) -> dict[str, Any]:
+def measure_drift(model: Judge, batches: Iterable[np.ndarray], rate: float = 0.01) -> dict[str, Any]:
     """Compare each column's histogram with the fitting rows', and the scores with the calibration rows'.
 
     After a recalibration, its rows stand in for the fitting rows too.

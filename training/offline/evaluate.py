@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from flowgauge.models.errors import InputError
-from flowgauge.models.model import Model
+from flowgauge.models.judge import Judge
 from flowgauge.models.table.names import match_name
 from flowgauge.training.data import read_labels
 from flowgauge.training.defects.masks import MaskedPixels
@@ -26,7 +26,7 @@ class Evaluation:
 
 
 def evaluate_file(
-    model: Model,
+    model: Judge,
     data: Path,
     label: str,
     train: Path | None = None,
@@ -68,7 +68,7 @@ def evaluate_file(
     return Evaluation(labels, scores, figures, knn_scores)
 
 
-def labels_in(model: Model, frame: pd.DataFrame, label: str) -> np.ndarray:
+def labels_in(model: Judge, frame: pd.DataFrame, label: str) -> np.ndarray:
     """True for each anomaly in a batch."""
     if (hint := formats(model.schema.kind).label_hint) and label not in frame:
         raise InputError(hint)

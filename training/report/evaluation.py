@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from flowgauge.models.errors import InputError
-from flowgauge.models.model import Model
+from flowgauge.models.judge import Judge
 from flowgauge.training.offline.evaluate import Evaluation
 from flowgauge.training.offline.knn_baseline import MOST_REFERENCES, NEIGHBOURS
 from flowgauge.training.report.charts import Axis, Chart, Series, percent
@@ -15,7 +15,7 @@ from flowgauge.training.report.pages import render
 GRID = 1000  # a curve keeps one point for each square of this grid that it passes through
 
 
-def write_evaluation_report(out: Path, evaluation: Evaluation, model: Model, data: Path) -> None:
+def write_evaluation_report(out: Path, evaluation: Evaluation, model: Judge, data: Path) -> None:
     labels, figures = evaluation.labels, evaluation.figures
     prevalence = float(labels.mean())
     roc = [Series("chance", [0, 1], [0, 1], "quiet", "dashed")]
