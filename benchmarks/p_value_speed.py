@@ -19,7 +19,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.accuracy import load_task
 from flowgauge import FlowDetector
-from flowgauge.models.model import LARGE_BATCH_ROWS, Model
+from flowgauge.models.judge import LARGE_BATCH_ROWS
+from flowgauge.models.model import Model
 
 TABLES = ("skin", "http", "smtp", "donors", "magic.gamma", "ALOI", "celeba", "campaign")
 BATCH_ROWS = 10_000

@@ -17,7 +17,8 @@ from sklearn.utils import Tags, check_random_state
 from flowgauge.models import store
 from flowgauge.models.defects.maps import as_columns
 from flowgauge.models.errors import InputError
-from flowgauge.models.model import LARGE_BATCH_ROWS, Model
+from flowgauge.models.judge import LARGE_BATCH_ROWS
+from flowgauge.models.model import Model
 from flowgauge.models.schema import Reasons
 from flowgauge.training.config import read_config
 from flowgauge.training.export import Artifact, export, save

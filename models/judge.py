@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from flowgauge.models.table.column import Column
 
 EXAMPLE_ROWS = 32
+LARGE_BATCH_ROWS = 2048  # whoever scores so many at once will probably score enough to repay compiling
+EXPLAINING_COST = 24  # in rows of such a batch, so that about 85 explained rows compile, which repays it
 EVALUATED = ("log_prob", "score")  # the outputs of `evaluate`, each also a method
 
 
@@ -70,14 +73,16 @@ class Judge(ABC):
         log_prob, score = self._run("evaluate", rows)
         return log_prob, score
 
-    def score(self, rows: np.ndarray) -> np.ndarray:
-        """`score` alone, which spares a model with stored rows its flow."""
+    def score(self, rows: np.ndarray, job_rows: int = 0) -> np.ndarray:
+        """`score` alone, which spares a model with stored rows its flow. `job_rows` will come in all."""
         # Behind an encoder the flow's time is too little to be worth a second engine.
         skips_flow = holds_training_rows(self.manifest) and not self.schema.is_costly
-        return self._run("score" if skips_flow else "evaluate", rows)[-1] if len(rows) else np.empty(0)
+        return (
+            self._run("score" if skips_flow else "evaluate", rows, job_rows)[-1] if len(rows) else np.empty(0)
+        )
 
-    def _run(self, method: str, rows: np.ndarray) -> list[np.ndarray]:
-        run = self.engine(method).for_job(len(rows)).run
+    def _run(self, method: str, rows: np.ndarray, job_rows: int = 0) -> list[np.ndarray]:
+        run = self.engine(method).for_job(max(len(rows), job_rows)).run
         if type(rows) is np.ndarray or not isinstance(rows, LazyRows):
             return run(rows)
         return [np.concatenate(parts) for parts in zip(*map(run, rows.batches()), strict=True)]
@@ -94,7 +99,8 @@ class Judge(ABC):
             raise InputError("top must be at least 1")
         if self.schema.history_rows:  # the reasons of a series come from the parts of its score
             return self.schema.explain(self.engine("evidence").run, rows, top)  # type: ignore[arg-type]
-        return self.schema.explain(above(self.score, self.calibration.threshold()), rows, top)
+        score = partial(self.score, job_rows=EXPLAINING_COST * len(rows))
+        return self.schema.explain(above(score, self.calibration.threshold()), rows, top)
 
     def with_maps(self) -> "DefectsModel":
         raise InputError("only a model that was trained with --kind defects has maps")

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-LARGE_BATCH_ROWS = 2048  # whoever scores so many at once will probably score enough to repay compiling
 # Timed on the two-core machine of docs/performance.md.
 TORCH_NOISE_ROWS = 128  # from here torch draws faster than numpy, and a GPU faster than its host
 

@@ -13,7 +13,7 @@ from flowgauge.models.engines.cpu import cpu_engine
 from flowgauge.models.engines.engine import Engine, Run, Unsupported, agree, apart
 from flowgauge.models.engines.onnx_runtime import only_output
 from flowgauge.models.host import has_cuda_driver
-from flowgauge.models.judge import EVALUATED, Judge, graphs_in
+from flowgauge.models.judge import EVALUATED, LARGE_BATCH_ROWS, Judge, graphs_in
 from flowgauge.models.manifest import Manifest
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class GraphJudge(Judge):
         whole: Callable[[], "Model"],
     ) -> None:
         super().__init__(manifest, name, version)
-        self._graph, self._native_from, self._whole = graph, 0 if compiles else None, whole
+        self._graph, self._compiles, self._whole = graph, compiles, whole
         self._example = self.schema.example(self.example_rows)
         self._own_engine = cache(self._prepare)
         if self._own_engine("evaluate") is None:
@@ -76,7 +76,9 @@ class GraphJudge(Judge):
         elif method != "evaluate":
             return None
         checked = partial(_checked, example=self._example, wanted=wanted)
-        return cpu_engine(graph, checked, self._example, self.workload(method), self._native_from)
+        # Reasons take hundreds of scores for each row, so even a small file may repay compiling those.
+        native_from = 0 if self._compiles else LARGE_BATCH_ROWS if method == "score" else None
+        return cpu_engine(graph, checked, self._example, self.workload(method), native_from)
 
 
 def _checked(

@@ -32,7 +32,7 @@ class DefectsModel(Model):
             return torch_engine(self.module, method, self.device, GPU_IMAGES)
         return super()._prepare(method)
 
-    def _run(self, method: str, rows: np.ndarray) -> list[np.ndarray]:
+    def _run(self, method: str, rows: np.ndarray, job_rows: int = 0) -> list[np.ndarray]:
         return list(self.inspect(rows)[0][:2])
 
     def inspect(self, rows: np.ndarray, rate: float | None = None) -> tuple[Verdicts, list[Finding]]:

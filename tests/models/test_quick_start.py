@@ -9,6 +9,7 @@ import pytest
 
 from flowgauge.models import quick_start, store
 from flowgauge.models.engines.engine import agree
+from flowgauge.models.engines.native import engine
 from flowgauge.models.model import Model
 from flowgauge.models.quick_start import GraphJudge, load_judge
 from tests.tables import mixed_rows, numeric_rows
@@ -48,6 +49,17 @@ def test_a_long_job_gets_compiled_code(numeric_model, data, monkeypatch):
     quick, rows = load_judge(numeric_model, "cpu", data), numeric_rows(100, seed=1)
     assert quick.engine("evaluate").name == "llvm"
     assert agree(list(quick.evaluate(rows)), list(Model.load(numeric_model).evaluate(rows)))
+
+
+@pytest.mark.parametrize(("count", "compiles"), [(3, False), (90, True)])
+def test_many_reasons_get_compiled_code_and_stay_the_same(mixed_model, data, count, compiles, monkeypatch):
+    native, built = engine.NativeEngine, []
+    monkeypatch.setattr(engine, "NativeEngine", lambda graph: built.append(graph) or native(graph))
+    quick = load_judge(mixed_model, "cpu", data)
+    rows = quick.schema.from_python(mixed_rows(count, seed=1).assign(service="unheard of"))
+    found, wanted = (judge.explain(rows, 1) for judge in (quick, Model.load(mixed_model, device="cpu")))
+    assert [reason["column"] for (reason,) in found] == [reason["column"] for (reason,) in wanted]
+    assert len(built) == compiles
 
 
 @pytest.mark.parametrize("fault", ["no outputs", "other outputs", "broken graph"])

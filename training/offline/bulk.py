@@ -16,7 +16,8 @@ import pandas as pd
 import pyarrow as pa
 
 from flowgauge.models.errors import FlowgaugeError, InputError, ModelError, one_line
-from flowgauge.models.model import LARGE_BATCH_ROWS, Model
+from flowgauge.models.judge import LARGE_BATCH_ROWS
+from flowgauge.models.model import Model
 from flowgauge.models.store import Identity
 from flowgauge.training.files import NoRowsError, write_csv
 from flowgauge.training.files.typed_formats import parquet_files

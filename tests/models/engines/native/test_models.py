@@ -12,7 +12,8 @@ from flowgauge.models.engines import cpu
 from flowgauge.models.engines.choice import torch_engine
 from flowgauge.models.engines.engine import agree
 from flowgauge.models.engines.native import engine as native
-from flowgauge.models.model import LARGE_BATCH_ROWS, Model
+from flowgauge.models.judge import LARGE_BATCH_ROWS
+from flowgauge.models.model import Model
 from tests.series import fleet
 from tests.tables import mixed_rows, numeric_rows
 
