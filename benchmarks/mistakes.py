@@ -63,6 +63,29 @@ def stores(random: np.random.Generator) -> Iterator[Case]:
         yield Case(f"{count} stores of {each} rows", frame[:-1000], fresh, mistakes)
 
 
+def orders(random: np.random.Generator) -> Iterator[Case]:
+    items, price = 1 + random.poisson(1.2, 6000), random.lognormal(3, 1.2, 6000).round(2)
+    discount = random.choice([0, 0.1, 0.2], 6000, p=[0.8, 0.15, 0.05])
+    frame = pd.DataFrame({"items": items, "price": price, "discount": discount})
+    frame = frame.assign(
+        total=(items * price * (1 - discount)).round(2),
+        grams=random.gamma(3, 200, 6000).round(),
+        stars=random.integers(1, 6, 6000),
+    )
+    training, fresh = frame[:5000].copy(), frame[5000:]
+    mistakes = {
+        "the total doubled": fresh.assign(total=2 * fresh["total"]),
+        "kilograms for grams": fresh.assign(grams=fresh["grams"] / 1000),
+        "0 stars": fresh.assign(stars=0),
+    }
+    yield Case("orders", frame[:5000], fresh, mistakes)
+    training.loc[::10, "price"] = np.nan
+    dirty = pd.concat([training, *(rows[:3] for rows in mistakes.values())]).sample(
+        frac=1, random_state=random
+    )
+    yield Case("orders with gaps and 3 of each mistake", dirty, fresh, mistakes)
+
+
 def adult(data: Path) -> Iterator[Case]:
     frame = pd.read_csv(data / "adult" / "adult.csv", skipinitialspace=True)
     fresh = frame[-2000:]
@@ -109,7 +132,14 @@ def main() -> None:
     options = parser.parse_args()
     random = np.random.default_rng(options.seed)
     print("| table | mistake | flagged | median p-value | normal rows flagged |\n" + "|---" * 5 + "|")
-    for case in (*curved(random), *stores(random), *adult(options.data), *taxis(options.data, random)):
+    cases = (
+        *curved(random),
+        *stores(random),
+        *adult(options.data),
+        *taxis(options.data, random),
+        *orders(random),
+    )
+    for case in cases:
         if options.only in case.name:
             # The score does not read the flow, so a token one will do.
             detector = FlowDetector(

@@ -8,7 +8,7 @@ from flowgauge.models.manifest import Manifest
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 _RENAMED_WEIGHTS = {"scales.tamed_": "scales.arcsinh_", "scorer.pardon.": "scorer.sparse_columns."}
 
@@ -40,6 +40,10 @@ def upgrade_weights(weights: "dict[str, Tensor]") -> "dict[str, Tensor]":
         # Format 4 measures the mean distance in the references' own spacings.
         copies = weights[f"{scorer}parts.references.copies"]
         weights.setdefault(f"{scorer}parts.references.spacings", copies.new_ones(copies.shape))
+        # Before format 5, no relation read a column with gaps.
+        if (first := weights.get(f"{scorer}relations.first")) is not None:
+            relations = weights[f"{scorer}relations.weights"].shape[1]
+            weights.setdefault(f"{scorer}relations.pardons", first.new_zeros(len(first), relations))
     return weights
 
 

@@ -26,3 +26,22 @@ def mixed_rows(count, seed=0):
             "secure": random.random(count) < 0.8,
         }
     )
+
+
+def invoices(count, seed=0):
+    """Skewed amounts, of which the total is a product of three others."""
+    random = np.random.default_rng(seed)
+    service = random.choice(["post", "courier"], count)
+    items, price = 1 + random.poisson(2, count), random.lognormal(3, 1.5, count).round(2) + 1
+    discount = random.choice([0, 0.1, 0.25], count, p=[0.7, 0.2, 0.1])
+    return pd.DataFrame(
+        {
+            "service": service,
+            "items": items,
+            "price": price,
+            "discount": discount,
+            "total": (items * price * (1 - discount)).round(2),
+            "grams": random.gamma(3, 200, count).round(),
+            "stars": random.integers(1, 6, count),
+        }
+    )

@@ -85,6 +85,15 @@ def test_the_scorer_of_an_embedding_in_format_2_rebuilds_with_the_same_scores():
     np.testing.assert_allclose(scores.detach(), expected["score"], rtol=1e-4, atol=1e-4)
 
 
+def test_the_relations_of_format_4_rebuild_with_the_same_scores():
+    folder = Path(__file__).with_name("formats") / "4-relations"
+    expected, (manifest, files) = json.loads((folder / "expected.json").read_text()), store.read(folder)
+    rebuilt = rebuild(manifest, store.plain_weights(files))
+    assert rebuilt.scorer.relations is not None
+    scores = rebuilt.score(torch.tensor(expected["rows"], dtype=torch.float64))
+    np.testing.assert_allclose(scores.detach(), expected["score"], rtol=1e-4, atol=1e-4)
+
+
 def test_a_model_holds_no_path_of_the_machine_that_trained_it(mixed_model):
     script = zipfile.ZipFile(mixed_model / "v1" / "flow.pt")
     contents = [*map(script.read, script.namelist()), *map(Path.read_bytes, (mixed_model / "v1").iterdir())]
@@ -149,7 +158,7 @@ def test_damage_is_named(folder, name, damage):
     content = path.read_bytes()
     path.unlink()
     if damage != "gone":
-        path.write_bytes(content[:-9] if damage == "cut" else content.replace(b"5", b"6"))
+        path.write_bytes(content[:-9] if damage == "cut" else content.replace(b"0", b"1"))
     with pytest.raises(ModelError, match=f"damaged: {name}"):
         flowgauge.load(folder)
 

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from flowgauge.models.table.density.codec import Cells
 from flowgauge.models.table.scoring.features import Features, Ranges, arcsinh
+from flowgauge.models.table.scoring.limits import Limits
+from flowgauge.models.table.scoring.magnitudes import Magnitudes
 from flowgauge.models.table.scoring.marginals import Marginals
 from flowgauge.models.table.scoring.neighbours import Landmarks, Neighbourhood, References, squared_length
 from flowgauge.models.table.scoring.orders import Orders
@@ -96,8 +98,9 @@ class EnsembleScorer(nn.Module):
     """The score is in nats: about exp(-score) of normal rows score higher.
 
     `levels` puts the parts on one scale, where they are fused. `surprises` turns that, the overshoot and
-    any slack into nats, and the largest of these, the `outcomes` and the `orders` decides. The density is
-    not used, so an engine for the score alone skips it. The contract is that of `LikelihoodScorer`.
+    any slack into nats, and the largest of these, the `outcomes`, the `orders` and the `limits` decides.
+    The density is not used, so an engine for the score alone skips it. The contract is that of
+    `LikelihoodScorer`.
     """
 
     name = "ensemble"
@@ -114,11 +117,13 @@ class EnsembleScorer(nn.Module):
         surprises: Curves,
         outcomes: Outcomes,
         orders: Orders | None,
+        magnitudes: Magnitudes | None,
+        limits: Limits | None,
     ) -> None:
         super().__init__()
         self.features, self.space, self.parts, self.levels = features, space, parts, levels
         self.ranges, self.relations, self.surprises, self.outcomes = ranges, relations, surprises, outcomes
-        self.orders = orders
+        self.orders, self.magnitudes, self.limits = orders, magnitudes, limits
 
     @classmethod
     def from_state(cls, state: dict[str, Tensor]) -> "EnsembleScorer":
@@ -141,24 +146,32 @@ class EnsembleScorer(nn.Module):
             build(Curves, "surprises"),
             build(Outcomes, "outcomes"),
             build(Orders, "orders"),
+            build(Magnitudes, "magnitudes"),
+            build(Limits, "limits"),
         )
 
     def forward(self, rows: Tensor, cells: Cells, log_prob: Tensor, unseen: Tensor, far: Tensor) -> Tensor:
         return self.score(rows)
 
     def score(self, rows: Tensor) -> Tensor:
-        parts, guards, beyond = self.evidence(rows)
+        parts, guards, rules, beyond = self.evidence(rows)
         fused = self.levels(parts).exp().sum(1, True)
-        nats = torch.cat([self.surprises(torch.cat([fused, guards], 1)), self.outcomes(rows)], 1)
-        if self.orders is not None:
-            nats = torch.cat([nats, self.orders(rows)], 1)
+        nats = torch.cat([self.surprises(torch.cat([fused, guards], 1)), rules], 1)
         return ((nats * 2).logsumexp(1) / 2 + beyond * self.nats_per_fold).double()
 
-    def evidence(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The parts, the overshoot and any slack, and the e-folds out of reach."""
+    def evidence(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The parts, the overshoot and any slack, the nats of broken rules, and the e-folds out of reach."""
         features = self.features(rows)
         robust, points, beyond = self.space(features)
-        guards = self.ranges(robust)[:, None]
+        parts = self.parts(features, robust, points)
+        guards, rules = [self.ranges(robust)[:, None]], [self.outcomes(rows)]
+        if self.magnitudes is not None:
+            logs = self.magnitudes(rows)
+            features, robust = torch.cat([features, logs], 1), torch.cat([robust, logs], 1)
         if self.relations is not None:
-            guards = torch.cat([guards, self.relations(features)], 1)
-        return self.parts(features, robust, points), guards, beyond
+            guards.append(self.relations(features))
+        if self.orders is not None:
+            rules.append(self.orders(rows))
+        if self.limits is not None:
+            rules.append(self.limits(robust))
+        return parts, torch.cat(guards, 1), torch.cat(rules, 1), beyond

@@ -98,18 +98,21 @@ def _gain(values: Tensor, shared: bool) -> Tensor:
 
 
 def fit_ranges(robust: Tensor, groups: Tensor) -> Ranges:
-    """Rows of one group lie close together, so the tails are those of the groups' extremes."""
-    owners = groups.unique(return_inverse=True)[1][:, None].expand_as(robust)
-    floor = robust.new_full((int(owners.max()) + 1, robust.shape[1]), -torch.inf)
-    ends = (_upper_end(floor.scatter_reduce(0, owners, side, "amax")) for side in (-robust, robust))
-    (lowest, low_gain), (highest, high_gain) = ends
-    return Ranges(-lowest, highest, low_gain, high_gain)
+    below, above = (group_extremes(side, groups) for side in (-robust, robust))
+    return Ranges(-below.amax(0), above.amax(0), 1 / tail_scale(below), 1 / tail_scale(above))
 
 
-def _upper_end(values: Tensor) -> tuple[Tensor, Tensor]:
-    """Each feature's largest value, and 1 over the scale of an exponential tail fitted to the largest few."""
+def group_extremes(values: Tensor, groups: Tensor) -> Tensor:
+    """Rows of one group lie close together, so the tails are those of the groups' largest values."""
+    owners = groups.unique(return_inverse=True)[1]
+    floor = values.new_full((int(owners.max()) + 1, values.shape[1]), -torch.inf)
+    return floor.scatter_reduce(0, owners[:, None].expand_as(values), values, "amax")
+
+
+def tail_scale(values: Tensor) -> Tensor:
+    """For each column, the scale of an exponential tail fitted to its largest few values."""
     tail = values.topk(min(TAIL_ROWS + 1, len(values)), dim=0).values
     excess = (tail[:-1] - tail[-1]).mean(0)
     # Where values pile up on a bound, one more step of the usual size is far out. A constant has no step.
     step = tail[0] - values.masked_fill(values == tail[0], -torch.inf).amax(0)
-    return tail[0], 1 / torch.maximum(excess, step / 4).clamp(min=0.005)
+    return torch.maximum(excess, step / 4).clamp(min=0.005)

@@ -1,6 +1,4 @@
-"""Find the columns that other columns nearly determine, by a line, a product or a smooth curve."""
-
-from itertools import combinations
+"""Choose the relations to watch: among the columns or their magnitudes, and around their gaps."""
 
 import numpy as np
 import torch
@@ -8,50 +6,101 @@ from torch import Tensor
 
 from flowgauge.models.table.column import Column
 from flowgauge.models.table.scoring.features import Features
+from flowgauge.models.table.scoring.magnitudes import Magnitudes
 from flowgauge.models.table.scoring.relations import Relations
+from flowgauge.training.table.scoring.relation_search import LEAST_SLACK, Relation, find_relations
 
-MAX_SLACK = 0.3  # in deviations of the column; the other parts of the score see looser relations
-LEAST_SLACK = 0.003  # smaller breaks pass, as rounding would
-MAX_RELATIONS, MAX_TERMS = 32, 320
-MAX_ROWS, MAX_INPUTS, MAX_CURVED = 4000, 256, 64
-ROWS_PER_TERM = 10  # with fewer, chance makes relations
-KNOTS = 20
-ROUNDS = 5
-LEAST_GAIN = 0.15  # the share of the remaining variance that more terms must explain
-
-# Terms are matrices with a column for each term. Their rows are the weights and the bias of the first
-# factor, those of the second, and the first one's floor.
+MAX_ROWS, MAX_RELATIONS, MAX_TERMS = 4000, 32, 320
+MAX_LOG_SLACK = 0.1  # a looser relation of magnitudes adds little to the other parts of the score
+LOG_GAIN = 2.0  # magnitudes must show a break this many times smaller than the columns themselves do
+LEAST_COMPLETE = 0.7  # the share of the rows that must have no gap in the columns that take part
+TRIED_ROWS, MOST_BROKEN = 128, 0.1  # a gap excuses a relation if it breaks it in a greater share of these
 
 
-def fit_relations(columns: list[Column], features: Features, values: Tensor) -> Relations | None:
-    """The tightest relations among the features of columns with no gaps, if any is tight enough."""
-    sources = [columns[index] for index in [*features.numbers.tolist(), *features.categories.tolist()]]
-    rows = _without_gross_errors(values[:MAX_ROWS].double().numpy())
-    mean, deviation = rows.mean(0), rows.std(0)
-    inputs = [index for index, column in enumerate(sources) if not column.missing and deviation[index] > 0]
-    inputs = inputs[: min(MAX_INPUTS, len(rows) // ROWS_PER_TERM)]
-    targets = [place for place, index in enumerate(inputs) if sources[index].continuous]
-    if len(inputs) < 2 or not targets:
+def fit_relations(
+    columns: list[Column], features: Features, values: Tensor, magnitudes: Magnitudes | None
+) -> Relations | None:
+    """The tightest relations, if any is tight enough. `values` are the features, and then any magnitudes."""
+    sources = [*features.numbers.tolist(), *features.categories.tolist()]
+    values = values[:MAX_ROWS].double()
+    flags = dict(zip(features.gaps.tolist(), range(len(sources), values.shape[1]), strict=False))
+    left_out, complete = _too_often_empty(
+        {index: values[:, at] > 0 for index, at in flags.items()}, len(values)
+    )
+    places = [place for place, index in enumerate(sources) if index not in left_out]
+    numbers = [place for place in places if columns[sources[place]].continuous]
+
+    rows = _without_gross_errors(values[complete].numpy())
+    found = find_relations(rows, places, numbers, numbers)
+    if magnitudes is not None:
+        found |= _better_in_magnitudes(found, rows, places, numbers, features, magnitudes)
+    kept: list[Relation] = []
+    for relation in sorted(found.values(), key=lambda relation: relation.tightness)[:MAX_RELATIONS]:
+        if sum(len(each.weights) for each in (*kept, relation)) <= MAX_TERMS:
+            kept.append(relation)
+    if not kept:
         return None
-    search = _Search((rows[:, inputs] - mean[inputs]) / deviation[inputs], targets[:MAX_CURVED])
-    found = sorted(filter(None, map(search.relation, targets)), key=lambda relation: relation[0])
 
-    blocks: list[np.ndarray] = []
-    weights = []
-    for _, terms, coefficients in found[:MAX_RELATIONS]:
-        if sum(block.shape[1] for block in blocks) + terms.shape[1] <= MAX_TERMS:
-            blocks.append(terms)
-            weights.append(torch.tensor(coefficients)[:, None])
-    if not blocks:
-        return None
-    # From the standardised inputs and a constant back to the features and a constant.
-    change = np.zeros((values.shape[1] + 1, len(inputs) + 1))
-    change[inputs, range(len(inputs))] = 1 / deviation[inputs]
-    change[-1] = [*(-mean[inputs] / deviation[inputs]), 1]
-    terms = np.hstack(blocks)
-    first, second = (torch.tensor(change @ factor) for factor in np.split(terms[:-1], 2))
-    floors = torch.tensor(terms[-1])
-    return Relations(first[:-1], first[-1], floors, second[:-1], second[-1], torch.block_diag(*weights))
+    pardons = values.new_zeros(values.shape[1], len(kept))
+    strict = _watching(kept, pardons.clone())
+    owners = torch.tensor([*sources, *[-1] * len(flags), *([] if magnitudes is None else magnitudes.columns)])
+    for index, at in flags.items():
+        # The rows that have this gap go first, since no relation was fitted to them.
+        emptied = values[values[:, at].argsort(descending=True, stable=True)[:TRIED_ROWS]] * (owners != index)
+        pardons[at] = (strict.slacks(emptied) > 2).double().mean(0) > MOST_BROKEN
+    return _watching(kept, pardons)
+
+
+def _watching(relations: list[Relation], pardons: Tensor) -> Relations:
+    terms = torch.tensor(np.hstack([relation.terms for relation in relations]))
+    weights = torch.block_diag(*(torch.tensor(relation.weights)[:, None] for relation in relations))
+    first, second = terms[:-1].chunk(2)
+    return Relations(first[:-1], first[-1], terms[-1], second[:-1], second[-1], weights, pardons)
+
+
+def _better_in_magnitudes(
+    plain: dict[int, Relation],
+    rows: np.ndarray,
+    places: list[int],
+    numbers: list[int],
+    features: Features,
+    magnitudes: Magnitudes,
+) -> dict[int, Relation]:
+    """Search again with each amount's magnitude in its place, which makes a line of any product.
+
+    A column keeps one relation, since a poor one's long tail of slacks would hide small breaks in the others.
+    """
+    amounts = [features.numbers.tolist().index(index) for index in magnitudes.columns.tolist()]
+    logs = dict(zip(amounts, range(rows.shape[1] - len(amounts), rows.shape[1]), strict=True))
+    # The slack to beat, as a share of the median amount, which is how a slack in magnitudes reads.
+    to_beat = {
+        place: plain[place].slack * float(features.spread[place] / median) / LOG_GAIN
+        if place in plain
+        else np.inf
+        for place, median in zip(amounts, magnitudes.medians, strict=True)
+    }
+    wanted = [at for place, at in logs.items() if to_beat[place] > 2 * LEAST_SLACK * rows[:, at].std()]
+    found = find_relations(
+        rows, [logs.get(at, at) for at in places], [logs.get(at, at) for at in numbers], wanted
+    )
+    return {
+        place: found[at]
+        for place, at in logs.items()
+        if at in found
+        and found[at].slack < to_beat[place]
+        and found[at].tightness <= min(MAX_LOG_SLACK, plain.get(place, found[at]).tightness)
+    }
+
+
+def _too_often_empty(gaps: dict[int, Tensor], count: int) -> tuple[set[int], Tensor]:
+    """The columns that would leave too few whole rows to fit, and the rows that are whole without them."""
+    left_out, complete = set(), torch.ones(count, dtype=torch.bool)
+    for index in sorted(gaps, key=lambda index: int(gaps[index].sum())):
+        if (fewer := complete & ~gaps[index]).sum() >= LEAST_COMPLETE * count:
+            complete = fewer
+        else:
+            left_out.add(index)
+    return left_out, complete
 
 
 def _without_gross_errors(rows: np.ndarray) -> np.ndarray:
@@ -60,120 +109,3 @@ def _without_gross_errors(rows: np.ndarray) -> np.ndarray:
     margin = np.where(high > low, 4 * (high - low), np.inf)
     kept = rows[((rows >= low - margin) & (rows <= high + margin)).all(1)]
     return kept if 2 * len(kept) > len(rows) else rows
-
-
-class _Search:
-    """Forward selection: a column starts as a line in all the others, and takes the best terms in turn."""
-
-    def __init__(self, standard: np.ndarray, curved: list[int]) -> None:
-        self.rows = np.c_[standard, np.ones(len(standard))]
-        self.gram = self.rows.T @ self.rows
-        self.axes = np.eye(self.rows.shape[1])
-        self.splines = {index: self._spline(self.axes[index]) for index in curved}
-        self.bases = {index: self._basis(terms) for index, terms in self.splines.items()}
-        self.pairs = np.array(list(combinations(curved, 2)), dtype=int).reshape(-1, 2)
-        single = standard.astype(np.float32)
-        self.products = single[:, self.pairs[:, 0]] * single[:, self.pairs[:, 1]]
-        self.products -= self.products.mean(0)
-        self.products /= np.linalg.norm(self.products, axis=0) + 1e-9
-
-    def relation(self, target: int) -> tuple[float, np.ndarray, np.ndarray] | None:
-        """The relation's tightness, its terms, and their weights in units of its usual slack."""
-        terms = np.empty((2 * len(self.axes) + 1, 0))
-        line, weights, slack = self._fit(target, terms)
-        # A curve of a sum shows first as a weak line in its terms.
-        others = line + self.axes[target]
-        is_clear = np.abs(line) > 4 * slack.std() / len(slack) ** 0.5
-        clear, sizes = np.where(is_clear, others, 0.0), np.abs(others[:-1])
-        a, b = self.axes[np.argsort(-sizes)[:2]]
-        follow_ups = [
-            self._spline(direction)
-            for direction in (clear, a + b, a - b)
-            if direction.any() and not direction[target]
-        ]
-        for _ in range(ROUNDS * (target in self.splines)):
-            if slack.std() < LEAST_SLACK or (terms.shape[1] + KNOTS + len(line)) * ROWS_PER_TERM > len(slack):
-                break
-            # Clipped, a few stray rows cannot choose the terms.
-            limit = 3 * np.quantile(np.abs(slack), 0.95) + LEAST_SLACK
-            clipped = slack.clip(-limit, limit)
-            gain, more, next_ones = self._best_terms(target, clipped - clipped.mean(), follow_ups)
-            if gain < LEAST_GAIN:
-                break
-            terms, follow_ups = np.hstack([terms, more]), follow_ups + next_ones
-            line, weights, slack = self._fit(target, terms)
-        usual, rare = np.quantile(np.abs(slack), [0.95, 0.99])
-        if usual > 2 * MAX_SLACK or slack.std() > 2 * MAX_SLACK:
-            return None
-        unit = max(usual, rare / 2, 2 * LEAST_SLACK)
-        return unit, np.hstack([self._product(line, self.axes[-1]), terms]), np.r_[1.0, weights] / unit
-
-    def _best_terms(
-        self, target: int, slack: np.ndarray, follow_ups: list[np.ndarray]
-    ) -> tuple[float, np.ndarray, list[np.ndarray]]:
-        """The share of the slack that they explain, the terms, and those that are worth trying after them."""
-        slack = (slack / (np.linalg.norm(slack) + 1e-30)).astype(np.float32)
-        blocks = [(self.bases[index], terms) for index, terms in self.splines.items() if index != target]
-        blocks += [(self._basis(terms), terms) for terms in follow_ups]
-        if not blocks:
-            return 0.0, np.empty(0), []
-        gain, best = max(
-            ((float(np.square(slack @ basis).sum()), terms) for basis, terms in blocks),
-            key=lambda pair: pair[0],
-        )
-        gains = np.square(slack @ self.products) * (self.pairs != target).all(1)
-        if not len(gains) or gains.max() < 0.8 * gain:  # one term is preferred to many
-            return gain, best, []
-        a, b = self.axes[self.pairs[gains.argmax()]]
-        surfaces = [self._spline(a, b), self._spline(b, a), self._spline(a + b), self._spline(a - b)]
-        return float(gains.max()), self._product(a, b), surfaces
-
-    def _fit(self, target: int, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Least squares, then again without the rows that break the relation: the line, weights and slack."""
-        values = self._values(terms)
-        design, cross = np.c_[self.rows, values] if values.size else self.rows, self.rows.T @ values
-        gram = np.block([[self.gram, cross], [cross.T, values.T @ values]])
-
-        def solve(gram: np.ndarray) -> np.ndarray:
-            weights = np.linalg.solve(
-                gram + np.diag(1e-9 * gram.diagonal() + 1e-12), np.eye(len(gram))[target]
-            )
-            return -weights / weights[target]
-
-        weights = solve(gram)
-        for _ in range(2):
-            size = np.abs(design @ weights)
-            strays = design[size > 4 * np.quantile(size, 0.9) + LEAST_SLACK]
-            if not len(strays):
-                break
-            weights = solve(gram - 0.9999 * strays.T @ strays)
-        return weights[: len(self.axes)], weights[len(self.axes) :], design @ weights
-
-    def _values(self, terms: np.ndarray) -> np.ndarray:
-        first, second = np.split(terms[:-1], 2)
-        return np.maximum(self.rows @ first, terms[-1]) * (self.rows @ second)
-
-    def _basis(self, terms: np.ndarray) -> np.ndarray:
-        """Orthonormal columns that span the terms' values, and their second factor."""
-        values = np.c_[self._values(terms), self.rows @ terms[len(self.axes) : -1, 0]]
-        values -= values.mean(0)
-        values /= np.linalg.norm(values, axis=0) + 1e-12
-        variances, axes = np.linalg.eigh(values.T @ values)
-        kept = variances > 1e-11 * variances[-1] + 1e-20
-        return (values @ (axes[:, kept] / np.sqrt(variances[kept]))).astype(np.float32)
-
-    def _product(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.r_[first, second, -1e300][:, None]
-
-    def _spline(self, along: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
-        """A quadratic spline of the direction `along`; or a linear one, multiplied by `times`."""
-        values = np.sort(self.rows @ along)
-        # Even steps suit the tails, and quantiles a skewed column.
-        quantiles = values[np.linspace(3, len(values) - 4, KNOTS // 2 + 2).astype(int)]
-        knots = np.unique([*quantiles[1:-1], *np.linspace(quantiles[0], quantiles[-1], KNOTS // 2 + 2)[1:-1]])
-        # Each hinge opens away from the median, which keeps them far from proportional.
-        sides = np.where(knots < np.median(values), -1, 1)
-        hinges = (along[:, None] - self.axes[-1][:, None] * knots) * sides
-        second = hinges if times is None else np.tile(times[:, None], len(knots))
-        whole = self._product(along, along if times is None else times)
-        return np.hstack([whole, np.vstack([hinges, second, np.zeros(len(knots))])])

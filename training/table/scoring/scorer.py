@@ -18,6 +18,8 @@ from flowgauge.training.options import Options
 from flowgauge.training.table.scoring import levels
 from flowgauge.training.table.scoring.emphasis import fit_emphasis
 from flowgauge.training.table.scoring.features import fit_features, fit_ranges, fit_space, shared_unit
+from flowgauge.training.table.scoring.limits import fit_limits
+from flowgauge.training.table.scoring.magnitudes import fit_magnitudes
 from flowgauge.training.table.scoring.marginals import fit_marginals
 from flowgauge.training.table.scoring.neighbours import (
     find_bulk,
@@ -98,24 +100,28 @@ def fit_ensemble(
     else:
         offsets = weights.offsets @ levels.traits_of(len(sample), len(columns))
         curves = levels.fit_scale(usual).curves(weights.gains, offsets)
-    relations = None if embedding else fit_relations(columns, features, values)
+    magnitudes = None if embedding else fit_magnitudes(columns, sample)
+    logs = values[:, :0] if magnitudes is None else magnitudes(torch.tensor(sample))
+    related = torch.cat([values, logs], 1)
+    relations = None if embedding else fit_relations(columns, features, related, magnitudes)
     # A new row passes one of the ends with a chance of 2 columns / groups. An embedding's mean little alone.
     handicap = 6.5 if embedding else 2.5
     overshoot_nats = math.log(len(sample_groups.unique()) / (2 * max(1, len(features.numbers)))) - handicap
     surprises = levels.fit_surprises(
         curves(usual).exp().sum(1, True),
-        None if relations is None else relations(values),
+        None if relations is None else relations(related),
         overshoot_nats,
         damping,
     )
-    ranges, outcomes = (
-        fit_ranges(space(values)[0], sample_groups),
-        fit_outcomes(columns, rows, groups, paired=not embedding),
-    )
+    robust = space(values)[0]
+    ranges = fit_ranges(robust, sample_groups)
+    limits = None if embedding else fit_limits(robust, logs, len(features.numbers), sample_groups)
+    outcomes = fit_outcomes(columns, rows, groups, paired=not embedding)
     if not parts.references.fades:
         space.double()  # or rounding could choose the cell
     orders = None if embedding else fit_orders(columns, rows, groups)
-    scorer = EnsembleScorer(features, space, parts, curves, ranges, relations, surprises, outcomes, orders)
+    guards = ranges, relations, surprises, outcomes, orders, magnitudes, limits
+    scorer = EnsembleScorer(features, space, parts, curves, *guards)
     return Ensemble(scorer, usual)
 
 

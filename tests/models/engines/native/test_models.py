@@ -31,7 +31,7 @@ def by_torch(model, rows):
     return torch_engine(model.module, "evaluate", model.device, 256).run(rows)
 
 
-@pytest.mark.parametrize("name", ["1", "3-series", "4"])
+@pytest.mark.parametrize("name", ["1", "3-series", "4", "5"])
 def test_a_released_format_compiles(name):
     model = compiled(FORMATS / name)
     rows = model.schema.example(50)

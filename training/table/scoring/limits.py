@@ -1,0 +1,48 @@
+"""Find the limits that only a few strays pass, and those below the smallest amounts."""
+
+import torch
+from torch import Tensor
+
+from flowgauge.models.table.scoring.limits import Limits
+from flowgauge.training.table.scoring.features import TAIL_ROWS, group_extremes, tail_scale
+
+MOST_STRAYS = 0.0025  # the share of the rows, at one end of one column
+GAP = 3.0  # lengths of the tail, between its end and a limit
+LEAST_LOG_TAIL = 0.25  # so that an amount must be under about half the smallest
+UNSEEN = 0.25  # rows that are taken to pass a limit which none did
+
+
+def fit_limits(robust: Tensor, logs: Tensor, numbers: int, groups: Tensor) -> Limits | None:
+    """For both ends of the first `numbers` features, and the low ends of the magnitudes in `logs`."""
+    width, amounts = robust.shape[1], logs.shape[1]
+    places = torch.cat([torch.arange(numbers).repeat(2), width + torch.arange(amounts)])
+    signs = torch.cat([torch.ones(numbers), -torch.ones(numbers + amounts)])
+    values = group_extremes(torch.cat([robust, logs], 1)[:, places] * signs, groups)
+    is_amount = places >= width
+    ends, scales = _ends_without_strays(values, LEAST_LOG_TAIL * is_amount)
+
+    passed = values > ends
+    has_strays = passed.any(0)
+    kept = has_strays | is_amount  # any other end is left to `Ranges`
+    if not kept.any():
+        return None
+    # Each further limit is a further chance for a normal row to pass one.
+    surprises = (len(values) / torch.where(has_strays, passed.any(1).sum(), UNSEEN * amounts)).log()
+    return Limits(*(each[kept] for each in (places, signs / scales, 1 - GAP - ends / scales, surprises)))
+
+
+def _ends_without_strays(values: Tensor, least_scales: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's largest value but for a few that lie apart above it, and the length of its tail."""
+    most = int(MOST_STRAYS * len(values))
+    top = values.topk(min(most + TAIL_ROWS + 1, len(values)), dim=0).values
+    # Where values pile up, the tail's length comes from the step to the next lower one.
+    lower = values.masked_fill(values >= top[-1], -torch.inf).amax(0, True)
+    top = torch.cat([top, lower.where(lower.isfinite(), top[-1])])
+
+    ends, scales = top[0], tail_scale(values).clamp(min=least_scales)
+    for strays in range(1, most + 1):
+        end, scale = top[strays], tail_scale(top[strays:]).clamp(min=least_scales)
+        # A column that is otherwise constant has no tail to measure by.
+        is_apart = (top[strays - 1] - end > GAP * scale) & (end > top[-1])
+        ends, scales = end.where(is_apart, ends), scale.where(is_apart, scales)
+    return ends, scales
