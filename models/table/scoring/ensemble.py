@@ -173,5 +173,5 @@ class EnsembleScorer(nn.Module):
         if self.orders is not None:
             rules.append(self.orders(rows))
         if self.limits is not None:
-            rules.append(self.limits(robust))
+            rules.append(self.limits(torch.cat([robust, self.features.negatives(rows)], 1)))
         return parts, torch.cat(guards, 1), torch.cat(rules, 1), beyond

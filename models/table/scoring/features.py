@@ -31,6 +31,10 @@ class Features(nn.Module):
         flags = [rows.index_select(1, self.categories) == self.codes, rows.index_select(1, self.gaps).isnan()]
         return torch.cat([values, torch.cat(flags, 1).float()], 1)
 
+    def negatives(self, rows: Tensor) -> Tensor:
+        """A flag for each number below zero. Beside a large median, its feature would not show that."""
+        return (rows.index_select(1, self.numbers) < 0).float()
+
 
 def arcsinh(features: Tensor) -> Tensor:
     """asinh, which ONNX export lacks: linear near the median, logarithmic in the tails."""

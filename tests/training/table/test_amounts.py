@@ -43,11 +43,30 @@ def test_an_amount_far_below_the_smallest_is_flagged(clean, factor):
     assert flagged(clean, FRESH.assign(grams=FRESH["grams"] * factor)) > 0.99
 
 
+@pytest.mark.parametrize("strays", [0, 3])
+def test_a_negative_number_is_flagged_where_none_belongs_however_large_the_others(strays):
+    rows = invoices(3000).assign(balance=np.random.default_rng(0).uniform(-1e9, 1e10, 3000).clip(0).round())
+    rows.loc[: strays - 1, "balance"] = -1
+    detector = fit(rows)
+    assert flagged(detector, FRESH.assign(balance=-1)) > 0.99
+    assert flagged(detector, FRESH.assign(balance=0)) < 0.05
+
+
 def test_a_gap_excuses_only_the_relations_that_need_its_column(with_gaps):
     wrong = FRESH.assign(total=FRESH["total"] * 1.2)
     assert flagged(with_gaps, wrong) > 0.99
     assert flagged(with_gaps, wrong.assign(grams=np.nan)) > 0.99
     assert flagged(with_gaps, FRESH.assign(price=np.nan)) < 0.08
+
+
+def test_rows_that_often_break_a_relation_leave_false_alarms_for_other_mistakes():
+    rows, random = invoices(4000), np.random.default_rng(0)
+    rows.loc[random.permutation(4000)[:36], "total"] *= random.uniform(2, 50, 36)
+    detector = fit(rows)
+    far_off = FRESH.assign(total=FRESH["total"] * 10)
+    assert (
+        np.median(detector.score_samples(far_off)) > detector.score_samples(FRESH.assign(service="?")).max()
+    )
 
 
 def test_every_engine_reads_gaps_and_wild_amounts_as_torch_does(with_gaps, tmp_path):
@@ -80,8 +99,9 @@ def test_a_few_mistakes_in_training_do_not_excuse_the_next(mistake):
 def test_few_training_rows_pass_a_limit_and_no_more_than_its_surprise_says(odd, count, spread):
     values = spread * torch.randn(2000, 2, generator=torch.Generator().manual_seed(0))
     values[:count] = torch.tensor(odd[:count])
-    limits = fit_limits(values[:, :1], values[:, 1:], 1, torch.arange(2000))
-    nats = limits(values)
+    negatives = (values[:, :1] < -5).float()
+    limits = fit_limits(values[:, :1], values[:, 1:], negatives, torch.arange(2000))
+    nats = limits(torch.cat([values, negatives], 1))
     share = (nats > 1e-3).double().mean()
-    assert nats.isfinite().all() and share <= 3 * MOST_STRAYS
+    assert nats.isfinite().all() and share <= 4 * MOST_STRAYS
     assert share <= 1.001 * (-nats.max()).exp()

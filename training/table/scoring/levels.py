@@ -5,10 +5,12 @@ import math
 from importlib.resources import files
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from flowgauge.models.table.scoring.ensemble import DISTANCES, PARTS, Curves
+from flowgauge.training.table.scoring.outcomes import weighed
 
 SHARES = (0.0, 0.25, 0.5, 0.75, 0.9, 0.97, 0.99)
 NATS = -(1 - torch.tensor(SHARES)).log()
@@ -20,6 +22,7 @@ LEAST_FLOORS = {"remoteness": 0.1, "rarity": 0.2, "extremity": 0.2, "gap": 0.05,
 # then how far it is past that, in units of the whole way and in e-folds.
 MEASURES = ("bulk", "tail", "excess", "far_excess")
 TRAITS = ("offset", "by_width", "by_rows")
+SLACK_LEAD = 1.0  # nats that a slack may score above its rarity among the fitting rows
 MAX_LEVEL = 60.0  # its exponential fits float32
 
 
@@ -117,7 +120,8 @@ def _overshoot_curve(nats: float) -> tuple[float, Tensor, Tensor]:
 
 def _slack_curve(slacks: Tensor) -> tuple[float, Tensor, Tensor]:
     """It rises slowly where the tail is heavy, or where few rows show it."""
-    knots = _knots((slacks + 0.3).log())[0]
+    logs = (slacks + 0.3).log()
+    knots = _knots(logs)[0]
     slope = (0.7 / _folds_per_nat(knots, 0.75, 0.97) ** 1.5).clamp(max=7.0) * min(1.0, len(slacks) / 500)
     heights = NATS - 3.5
     # If the last few percent of the rows break the relation, they rank as rare as they are.
@@ -127,9 +131,13 @@ def _slack_curve(slacks: Tensor) -> tuple[float, Tensor, Tensor]:
     heights = torch.cat([heights, heights[-1] + slope * STEPS_BEYOND.clamp(max=15)])
     # A slack that normal rows reach now and then counts for less, and one well past them all for more.
     # So does one twelve times that of nearly all rows: the few that reach it are mistakes themselves.
-    top = torch.minimum((slacks + 0.3).log().quantile(0.999), knots[SHARES.index(0.97)] + 2.5)
+    top = torch.minimum(logs.quantile(0.999), knots[SHARES.index(0.97)] + 2.5)
     past = (knots - top).clamp(0, 1)
-    return 0.3, knots, heights - 3 + 4 * past
+    # Yet no slack counts for much more than it is rare, or such rows would use up all the false alarms.
+    reached = (logs > knots).sum(0)
+    rarity = torch.tensor(weighed(np.log(len(logs) / (reached.numpy() + 0.5)))).float()
+    most = rarity + SLACK_LEAD + slope * (knots - logs.max()).clamp(0, 15)
+    return 0.3, knots, torch.minimum(heights - 3 + 4 * past, most)
 
 
 def _folds_per_nat(knots: Tensor, low_share: float, high_share: float) -> Tensor:

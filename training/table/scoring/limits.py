@@ -1,4 +1,4 @@
-"""Find the limits that only a few strays pass, and those below the smallest amounts."""
+"""Find the limits that hardly any row passes: before a few strays, below the smallest amounts, and zero."""
 
 import torch
 from torch import Tensor
@@ -12,23 +12,33 @@ LEAST_LOG_TAIL = 0.25  # so that an amount must be under about half the smallest
 UNSEEN = 0.25  # rows that are taken to pass a limit which none did
 
 
-def fit_limits(robust: Tensor, logs: Tensor, numbers: int, groups: Tensor) -> Limits | None:
-    """For both ends of the first `numbers` features, and the low ends of the magnitudes in `logs`."""
-    width, amounts = robust.shape[1], logs.shape[1]
+def fit_limits(robust: Tensor, logs: Tensor, negatives: Tensor, groups: Tensor) -> Limits | None:
+    """For both ends of each number's feature, the low ends of `logs`, and the flags in `negatives`.
+
+    The limits read these three side by side.
+    """
+    width, amounts, numbers = robust.shape[1], logs.shape[1], negatives.shape[1]
     places = torch.cat([torch.arange(numbers).repeat(2), width + torch.arange(amounts)])
     signs = torch.cat([torch.ones(numbers), -torch.ones(numbers + amounts)])
     values = group_extremes(torch.cat([robust, logs], 1)[:, places] * signs, groups)
-    is_amount = places >= width
-    ends, scales = _ends_without_strays(values, LEAST_LOG_TAIL * is_amount)
+    ends, scales = _ends_without_strays(values, LEAST_LOG_TAIL * (places >= width))
+    passed, gains, shifts = values > ends, signs / scales, 1 - GAP - ends / scales
+    kept = passed.any(0) | (places >= width)  # any other end is left to `Ranges`
 
-    passed = values > ends
-    has_strays = passed.any(0)
-    kept = has_strays | is_amount  # any other end is left to `Ranges`
-    if not kept.any():
+    is_negative = group_extremes(negatives, groups) > 0
+    seldom = (is_negative.sum(0) <= MOST_STRAYS * len(values)).nonzero()[:, 0]
+    passed = torch.cat([passed[:, kept], is_negative[:, seldom]], 1)
+    if not passed.numel():
         return None
     # Each further limit is a further chance for a normal row to pass one.
-    surprises = (len(values) / torch.where(has_strays, passed.any(1).sum(), UNSEEN * amounts)).log()
-    return Limits(*(each[kept] for each in (places, signs / scales, 1 - GAP - ends / scales, surprises)))
+    has_strays = passed.any(0)
+    rows = torch.where(has_strays, passed.any(1).sum(), UNSEEN * (~has_strays).sum())
+    return Limits(
+        torch.cat([places[kept], width + amounts + seldom]),
+        torch.cat([gains[kept], torch.ones(len(seldom))]),
+        torch.cat([shifts[kept], torch.zeros(len(seldom))]),
+        (len(values) / rows).log(),
+    )
 
 
 def _ends_without_strays(values: Tensor, least_scales: Tensor) -> tuple[Tensor, Tensor]:

@@ -115,7 +115,8 @@ def fit_ensemble(
     )
     robust = space(values)[0]
     ranges = fit_ranges(robust, sample_groups)
-    limits = None if embedding else fit_limits(robust, logs, len(features.numbers), sample_groups)
+    negatives = features.negatives(torch.tensor(sample))
+    limits = None if embedding else fit_limits(robust, logs, negatives, sample_groups)
     outcomes = fit_outcomes(columns, rows, groups, paired=not embedding)
     if not parts.references.fades:
         space.double()  # or rounding could choose the cell
