@@ -1,5 +1,7 @@
 """Ends of columns that hardly any normal row passes: a mistake in training must not excuse the next."""
 
+from typing import Final
+
 from torch import Tensor, nn
 
 
@@ -10,6 +12,8 @@ class Limits(nn.Module):
     goes from 0 to 1.
     """
 
+    silence: Final[float] = -5.0  # nats that add nothing to a score
+
     def __init__(self, places: Tensor, gains: Tensor, shifts: Tensor, surprises: Tensor) -> None:
         super().__init__()
         self.places, self.surprises = nn.Buffer(places), nn.Buffer(surprises)
@@ -17,4 +21,4 @@ class Limits(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         passed = (values.index_select(1, self.places) * self.gains + self.shifts).clamp(0.0, 1.0)
-        return (passed * self.surprises).amax(1, True)
+        return (passed * (self.surprises - self.silence)).amax(1, True) + self.silence

@@ -9,7 +9,9 @@ from hypothesis.extra.numpy import arrays
 
 import flowgauge
 from flowgauge.models.engines.engine import agree
+from flowgauge.training.table.scoring.levels import fit_surprises
 from flowgauge.training.table.scoring.limits import MOST_STRAYS, fit_limits
+from flowgauge.training.table.scoring.outcomes import ONE_PERCENT
 from tests.tables import invoices
 from tests.training.table.test_scoring import fit
 
@@ -59,14 +61,11 @@ def test_a_gap_excuses_only_the_relations_that_need_its_column(with_gaps):
     assert flagged(with_gaps, FRESH.assign(price=np.nan)) < 0.08
 
 
-def test_rows_that_often_break_a_relation_leave_false_alarms_for_other_mistakes():
-    rows, random = invoices(4000), np.random.default_rng(0)
-    rows.loc[random.permutation(4000)[:36], "total"] *= random.uniform(2, 50, 36)
-    detector = fit(rows)
-    far_off = FRESH.assign(total=FRESH["total"] * 10)
-    assert (
-        np.median(detector.score_samples(far_off)) > detector.score_samples(FRESH.assign(service="?")).max()
-    )
+def test_a_slack_that_normal_rows_reach_now_and_then_does_not_outrank_a_novelty():
+    slacks = torch.cat([torch.linspace(0, 1, 3964), torch.linspace(20, 40, 36)])[:, None]
+    curves = fit_surprises(1 + slacks, slacks, overshoot_nats=0.0, damping=1.0)
+    seen, unheard_of = curves(torch.tensor([[1.0, 0.0, 30.0], [1.0, 0.0, 3000.0]]))[:, 2]
+    assert ONE_PERCENT < seen < 12 < unheard_of
 
 
 def test_every_engine_reads_gaps_and_wild_amounts_as_torch_does(with_gaps, tmp_path):
