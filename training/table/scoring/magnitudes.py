@@ -13,7 +13,7 @@ FLOOR = 1e-3  # of the smallest positive value
 
 
 def fit_magnitudes(columns: list[Column], rows: np.ndarray) -> Magnitudes | None:
-    found = []
+    found: list[tuple[int, float, float]] = []
     for index, column in enumerate(columns):
         if column.kind != "number" or not column.continuous or len(found) == MAX_COLUMNS:
             continue
