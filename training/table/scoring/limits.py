@@ -10,6 +10,7 @@ MOST_STRAYS = 0.0025  # the share of the rows, at one end of one column
 GAP = 3.0  # lengths of the tail, between its end and a limit
 LEAST_LOG_TAIL = 0.25  # so that an amount must be under about half the smallest
 UNSEEN = 0.25  # rows that are taken to pass a limit which none did
+LEAST_SURPRISE = 5.0  # nats; with less, a limit flags little at 1%, and lifts normal rows in the ranking
 
 
 def fit_limits(robust: Tensor, logs: Tensor, negatives: Tensor, groups: Tensor) -> Limits | None:
@@ -28,16 +29,17 @@ def fit_limits(robust: Tensor, logs: Tensor, negatives: Tensor, groups: Tensor) 
     is_negative = group_extremes(negatives, groups) > 0
     seldom = (is_negative.sum(0) <= MOST_STRAYS * len(values)).nonzero()[:, 0]
     passed = torch.cat([passed[:, kept], is_negative[:, seldom]], 1)
-    if not passed.numel():
-        return None
     # Each further limit is a further chance for a normal row to pass one.
     has_strays = passed.any(0)
     rows = torch.where(has_strays, passed.any(1).sum(), UNSEEN * (~has_strays).sum())
+    surprises = (len(values) / rows).log()
+    if not (is_rare := surprises > LEAST_SURPRISE).any():
+        return None
     return Limits(
-        torch.cat([places[kept], width + amounts + seldom]),
-        torch.cat([gains[kept], torch.ones(len(seldom))]),
-        torch.cat([shifts[kept], torch.zeros(len(seldom))]),
-        (len(values) / rows).log(),
+        torch.cat([places[kept], width + amounts + seldom])[is_rare],
+        torch.cat([gains[kept], torch.ones(len(seldom))])[is_rare],
+        torch.cat([shifts[kept], torch.zeros(len(seldom))])[is_rare],
+        surprises[is_rare],
     )
 
 
