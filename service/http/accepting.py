@@ -16,6 +16,7 @@ import numpy as np
 import uvicorn
 
 PATIENCE_SECONDS = 0.5  # with a worker that does not take its turn, because it hangs or has died
+LONGEST_LOOK_SECONDS = 0.05  # of a longer pause between two looks, a connection may not have waited at all
 _WORKER = np.dtype([("is_present", bool), ("connections", int), ("last_accepted", float)], align=True)
 
 
@@ -27,22 +28,30 @@ class Turns:
         # A worker that replaces another may get a new index, of up to twice their number.
         self._table = np.asarray(np.memmap(path, _WORKER, "r+", shape=2 * workers + 1))
         self._index = index
-        self._table[index] = True, 0, 0.0
-        self._deadline = self._latest = -1.0
+        self._table[index] = False, 0, 0.0
+        self._awaited: tuple[int, float, int] | None = None
+        self._waited = self._last_look = 0.0
 
-    def is_mine(self) -> bool:
+    def attend(self, is_present: bool) -> None:
+        """Others wait only for a worker that is present, so not for one that is starting or stopping."""
+        self._table["is_present"][self._index] = is_present
+
+    def is_mine(self, now: float) -> bool:
         """Asked while a connection waits. Among equals, whoever has gone longest without one is first."""
-        rows = [
+        self.attend(True)
+        first = min(
             (connections, last_accepted, index)
             for index, (is_present, connections, last_accepted) in enumerate(self._table.tolist())
             if is_present or index == self._index
-        ]
-        if (first := min(rows)[-1]) == self._index:
+        )
+        if first[-1] == self._index:
             return True
-        if (latest := self._table["last_accepted"].max()) != self._latest:
-            self._latest, self._deadline = latest, time.monotonic() + PATIENCE_SECONDS
-        elif time.monotonic() > self._deadline:
-            self._table["is_present"][first] = False  # until it next accepts
+        pause = min(now - self._last_look, LONGEST_LOOK_SECONDS)
+        self._waited = self._waited + pause if first == self._awaited else 0.0
+        self._awaited, self._last_look = first, now
+        if self._waited > PATIENCE_SECONDS:
+            self._table["is_present"][first[-1]] = False  # until it next looks
+            self._awaited = None
         return False
 
     def opened(self) -> None:
@@ -63,15 +72,17 @@ class TurnTakingServer(uvicorn.Server):
         for listener in sockets or ():
             listener.setblocking(False)
             asyncio.get_running_loop().add_reader(listener, self._accept, listener)
+        self._turns.attend(True)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for listener in sockets or ():
             asyncio.get_running_loop().remove_reader(listener)
+        self._turns.attend(False)
         await super().shutdown(sockets)
 
     def _accept(self, listener: socket.socket) -> None:
         """The loop calls this again and again, for as long as a connection waits."""
-        if not self._turns.is_mine():
+        if not self._turns.is_mine(time.monotonic()):
             return os.sched_yield()  # the worker whose turn it is may need this core
         with suppress(OSError):  # another worker was quicker, or the client has left
             task = asyncio.create_task(self._hold(listener.accept()[0]))
