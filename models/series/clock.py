@@ -15,6 +15,7 @@ from flowgauge.models.table.reading.nested import Cells
 from flowgauge.models.table.reading.notation import Notation, Settle
 from flowgauge.models.table.reading.numbers import read_numbers
 from flowgauge.models.table.reading.times import read_moments
+from flowgauge.models.table.reading.usual import usual_moments
 
 DAY = 86_400
 _EPOCH = datetime(1970, 1, 1)
@@ -40,11 +41,11 @@ class Clock:
         return times
 
     def _read_json(self, cells: list[Any]) -> np.ndarray | None:
-        """The fast path, for numbers and ISO 8601: calls to Arrow would cost more than a window's rows."""
+        """The fast path, since calls to Arrow would cost more than a window's rows."""
         with suppress(TypeError, ValueError, OverflowError, IndexError):
             if not self.has_dates:
                 return np.array(cells, np.float64) if set(map(type, cells)) <= {int, float} else None
-            moments = list(map(datetime.fromisoformat, cells))
+            moments = usual_moments(cells, self.notation)
             epoch = _EPOCH if moments[0].tzinfo is None else _EPOCH.replace(tzinfo=UTC)
             return np.fromiter(map(timedelta.total_seconds, map(sub, moments, repeat(epoch))), np.float64)
         return None

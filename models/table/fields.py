@@ -26,6 +26,7 @@ from flowgauge.models.table.reading.nested import Cells
 from flowgauge.models.table.reading.notation import Settle, as_saved
 from flowgauge.models.table.reading.numbers import read_numbers
 from flowgauge.models.table.reading.times import MINUTES_A_DAY, Moments, read_moments, year_first
+from flowgauge.models.table.reading.usual import usual_moments, usual_numbers
 
 TRUTH_WORDS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0}
 SECONDS_A_DAY = 86_400
@@ -82,6 +83,9 @@ class NumberField(Field):
             return cells
         notation = self.notation
         takes_text |= notation.unit != "" or notation.decimal_mark == "," or self.column.always_empty
+        if takes_text:
+            with suppress(TypeError, ValueError):
+                return usual_numbers(cells, notation)
         for index, cell in enumerate(cells):
             if isinstance(cell, list | dict):
                 raise CellError(index, cell, "is not a single value")
@@ -165,7 +169,7 @@ class TimeField(Field):
     """Hours, weekdays and the time since another timestamp come round again, so later rows stay normal."""
 
     def read(self, cells: Cells, settle: Settle, earlier: Earlier) -> list[Any]:
-        moments = self._read_iso(cells) if isinstance(cells, list) else None
+        moments = self._read_json(cells) if isinstance(cells, list) else None
         earlier[self.name] = moments = moments or read_moments(to_arrow(cells), self.notation, settle)
         if self.column.since:
             parts = [time_between(earlier[self.column.since], moments, self.notation.has_time)]
@@ -173,11 +177,11 @@ class TimeField(Field):
             parts = [date_feature(column, moments.days) for column in self.columns]
         return [[part] for part in parts] if type(parts[0]) is float else parts
 
-    def _read_iso(self, cells: list[Any]) -> Moments | None:
+    def _read_json(self, cells: list[Any]) -> Moments | None:
         """The fast path for JSON, where calls to Arrow would cost more than the few rows do."""
         days, offsets = [], []
         try:
-            for moment in map(datetime.fromisoformat, cells):
+            for moment in usual_moments(cells, self.notation):
                 if (shift := moment.utcoffset()) is not None:
                     if self.notation.zone and shift / _MINUTE not in self.notation.offsets:
                         moment = moment.astimezone(self._zone)

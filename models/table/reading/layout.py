@@ -4,6 +4,7 @@ The sniffers of DuckDB and CleverCSV both take some rows of numbers for a header
 """
 
 from collections import Counter
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from flowgauge.models.errors import InputError
 from flowgauge.models.table.cells import DASHES, filled_text
-from flowgauge.models.table.reading.numbers import is_number, split_units
+from flowgauge.models.table.reading.numbers import LETTERS, is_number, split_units
 from flowgauge.models.table.reading.times import CLOCK, is_date
 
 HEAD_ROWS = 200
@@ -30,7 +31,7 @@ def find_layout(head: list[list[str]], has_header: bool = False) -> Layout:
     start = _skip_titles(head)
     first, below = head[start], _below(head, start)
     used = [column for column, cells in enumerate(zip(first, *below, strict=True)) if any(cells)]
-    if has_header or _is_header(first, below):
+    if has_header or _are_words(tuple(first)) or _is_header(first, below):
         _refuse_dashes_for_units(below)
         return Layout(start + 1, len(first), {column: first[column] for column in used})
     # Without names only position tells columns apart, so an empty one in the middle keeps its place.
@@ -76,16 +77,23 @@ def _compare(first: list[str], below: list[list[str]]) -> tuple[np.ndarray, np.n
         pa.array([cell for row in (first, *below[: min(50, 5 + 10_000 // len(first))]) for cell in row])
     )
     bare, units = split_units(text)
-    is_amount = pc.and_(is_number(bare), pc.invert(pc.match_substring_regex(units.fill_null(""), r"\pL")))
+    is_amount = pc.and_not(is_number(bare), pc.match_substring_regex(units.fill_null(""), f"[{LETTERS}]"))
     fits = pc.or_(pc.or_(is_amount, is_date(text)), pc.match_substring_regex(text, CLOCK)).fill_null(False)
     is_value, present = (np.array(mask).reshape(-1, len(first)) for mask in (fits, text.is_valid()))
     return is_value[0], present[0] & ~is_value[0], 2 * is_value[1:].sum(axis=0) > present[1:].sum(axis=0)
 
 
+@lru_cache(maxsize=8)  # requests bring the same header again and again
+def _are_words(first: tuple[str, ...]) -> bool:
+    is_value, is_word, _ = _compare(list(first), [])
+    return bool(is_word.any() and not is_value.any())
+
+
 def _is_header(first: list[str], below: list[list[str]]) -> bool:
+    """Of a row that is more than words."""
     is_value, is_word, holds_values = _compare(first, below)
     if not is_value.any():
-        return bool(is_word.any()) or not holds_values.any()
+        return not holds_values.any()
     values = [cell for cell, fits in zip(first, is_value, strict=True) if fits]
     if named := (is_word & holds_values).sum():
         # One word among numbers is a bad cell in the first row, unless they count up, as in "id,1,2,3".

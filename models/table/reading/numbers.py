@@ -1,6 +1,7 @@
 """Numbers as people write them: 1234.5, 1,234.5, 1.234,5, 1 234,5, (12), 12-, $12.50 and 3.2ms."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -10,12 +11,15 @@ from flowgauge.models.table.cells import count, filled_text, is_text, keep, refu
 from flowgauge.models.table.reading.notation import UNKNOWN, Notation, Settle, as_proven, as_saved
 
 _SPACES = r" '\x{a0}\x{202f}\x{2009}\x{2019}"
+# The blocks of Unicode that hold letters. Arrow compiles a pattern at each call, and each \pL takes 1 ms.
+LETTERS = r"A-Za-zªµºÀ-\x{1fff}\x{210a}-\x{212b}\x{2c00}-\x{2dff}\x{3040}-\x{d7ff}\x{ff21}-\x{ffdc}"
 _WITH_UNIT = (
-    rf"^(?P<sign>[-+(]?)(?P<before>\pL{{0,3}}\p{{Sc}}|\pL{{2,3}}\.?)?[{_SPACES}]?"
+    rf"^(?P<sign>[-+(]?)(?P<before>[{LETTERS}]{{0,3}}\p{{Sc}}|[{LETTERS}]{{2,3}}\.?)?[{_SPACES}]?"
     rf"(?P<digits>[-+(]?[.,]?\d(?:[\d.,{_SPACES}]*\d)?(?:[eE][+-]?\d+)?)[{_SPACES}]?"
-    r"(?P<after>[\pL\p{Sc}%‰°℃][\pL\p{Sc}/²³.]{0,7})?(?P<end>[-)]?)$"
+    rf"(?P<after>[{LETTERS}\p{{Sc}}%‰°℃][{LETTERS}\p{{Sc}}/²³.]{{0,7}})?(?P<end>[-)]?)$"
 )
 _PROVES_POINT = re.compile(r"^[+-]?(0|\d{4,})?\.|\.(\d{0,2}|\d{4,})$|[eE]")
+_AROUND_DIGITS = re.compile(r"-?(\D{0,5})[\d.,]*\d(\D{0,9})", re.ASCII)
 _EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
@@ -82,15 +86,38 @@ def plain_numbers(cells: pa.Array) -> pa.Array | None:
 
 def split_units(text: pa.Array) -> tuple[pa.Array, pa.Array]:
     """Each cell without its unit and with a plain sign, and the unit. It is "" or null if there is none."""
-    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-    units = pa.nulls(len(text), pa.string())
-    if count(has_more := pc.match_substring_regex(text, rf"[^-+()\d.,{_SPACES}]")):
-        sign, before, digits, after, end = pc.extract_regex(keep(text, has_more), _WITH_UNIT).flatten()
-        text = pc.coalesce(pc.binary_join_element_wise(sign, digits, end, ""), text)
-        units = pc.binary_join_element_wise(before, after, "")
+    text, usual_units = _cut_first_unit(pc.replace_substring(text, "\N{MINUS SIGN}", "-"))
+    text, units = _extract_units(text)
     if count(pc.or_(pc.ends_with(text, ")"), pc.ends_with(text, "-"))):
         text = pc.replace_substring_regex(text, r"^\((\d.*)\)$|^(\d.*)-$", r"-\1\2")
-    return text, units
+    return text, units if usual_units is None else pc.coalesce(usual_units, units)
+
+
+def _extract_units(text: pa.Array) -> tuple[pa.Array, pa.Array]:
+    if not count(has_more := pc.match_substring_regex(text, rf"[^-+()\d.,{_SPACES}]")):
+        return text, pa.nulls(len(text), pa.string())
+    sign, before, digits, after, end = pc.extract_regex(keep(text, has_more), _WITH_UNIT).flatten()
+    bare = pc.coalesce(pc.binary_join_element_wise(sign, digits, end, ""), text)
+    return bare, pc.binary_join_element_wise(before, after, "")
+
+
+@lru_cache
+def unit_around(before: str, after: str) -> str | None:
+    """The unit that these make on the two sides of a number, if they make one."""
+    bare, units = _extract_units(pa.array([f"{before}1{after}"]))
+    return units[0].as_py() if bare[0].as_py() == "1" else None
+
+
+def _cut_first_unit(text: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+    """Cut the first cell's unit from all that are written like it, several times as fast as `_WITH_UNIT`."""
+    around = _AROUND_DIGITS.fullmatch(pc.first(text).as_py() or "")
+    if not around or not (unit := unit_around(*around.groups())):
+        return text, None
+    before, after = around.groups()
+    inner = pc.utf8_slice_codeunits(text, len(before), -len(after) or None)
+    is_alike = pc.and_(pc.starts_with(text, before), pc.ends_with(text, after))
+    is_alike = pc.and_(is_alike, pc.match_substring_regex(inner, r"^-?\d(?:[\d.,]*\d)?$"))
+    return pc.if_else(is_alike, inner, text), pc.if_else(is_alike, unit, None)
 
 
 def is_number(text: pa.Array) -> pa.Array:

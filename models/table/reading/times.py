@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
-from flowgauge.models.table.cells import count, filled_text, keep, refuse
+from flowgauge.models.table.cells import CellError, count, filled_text, keep, refuse
 from flowgauge.models.table.reading.notation import UNKNOWN, Notation, Settle, as_proven
 
 MINUTES_A_DAY = 1440
@@ -28,6 +28,8 @@ _OFFSET = (
 )
 _CLOCK_TIME = re.compile(r"(?i)\b\d\d?(:[\d:.]+ ?)[ap]m")  # pandas recognises it only in the morning
 _MAX_SPELLINGS = 8
+_MICROSECONDS_A_DAY = 86_400e6
+MANY_CELLS = 2000
 
 
 class Moments(NamedTuple):
@@ -57,7 +59,10 @@ def in_zone(utc_days: np.ndarray, zone: str) -> Moments:
 
 
 def _days(cells: pa.Array) -> np.ndarray:
-    return cells.cast(_TIMESTAMP, safe=False).cast(pa.int64()).to_numpy(zero_copy_only=False) / 86_400e6
+    return (
+        cells.cast(_TIMESTAMP, safe=False).cast(pa.int64()).to_numpy(zero_copy_only=False)
+        / _MICROSECONDS_A_DAY
+    )
 
 
 def is_date(text: pa.Array) -> pa.Array:
@@ -67,7 +72,8 @@ def is_date(text: pa.Array) -> pa.Array:
 
 def date_orders(text: pa.Array) -> set[str]:
     """What these cells prove to come first: "day", as 31/01/2024 does, or "month"."""
-    parts = zip(("day", "month"), _leading_numbers(text), strict=True)
+    dates = pc.utf8_slice_codeunits(text, 0, len("31/01/2024, ")).unique()
+    parts = zip(("day", "month"), _leading_numbers(dates), strict=True)
     return {order for order, part in parts if count(pc.greater(part, 12))}
 
 
@@ -110,9 +116,14 @@ def _parse(text: pa.Array, notation: Notation, settle: Settle) -> Moments:
     local = pc.coalesce(local, text)
     if not notation.has_date:
         local = pc.replace_substring_regex(local, CLOCK, r"1970-01-01 \0")
-    if (days := _iso_days(local)) is None:
+    days = _iso_days(local)
+    if days is None and notation.has_date and len(local) >= MANY_CELLS:
+        days = _days_by_halves(local, notation, settle)
+    if days is None:
         shaped = keep(local, pc.or_(is_date(local), pc.match_substring_regex(local, COMPACT)))
-        days = _days_in_any_spelling(year_first(shaped, notation, settle))
+        rewritten = year_first(shaped, notation, settle)
+        if (days := _iso_days(rewritten)) is None:
+            days = _days_in_any_spelling(rewritten)
     wanted = "a date like 2025-01-31 or 2025-01-31T14:30:00" if notation.has_date else "a time like 14:30"
     refuse(text, pc.and_(text.is_valid(), np.isnan(days)), f"is not {wanted}")
     return Moments(days, offsets)
@@ -132,19 +143,40 @@ def _iso_days(text: pa.Array) -> np.ndarray | None:
     return None
 
 
+def _days_by_halves(text: pa.Array, notation: Notation, settle: Settle) -> np.ndarray | None:
+    """Dates repeat, and so do times of day, so each is read once. None if a cell is not simply the two."""
+    halves = [(pc.replace_substring_regex(text, r",? \d\d?:.*", "").dictionary_encode(), notation)]
+    if count(pc.match_substring(text, ":")):
+        clocks = pc.replace_substring_regex(text, r"^[^:]* ", "").dictionary_encode()
+        if not pc.all(pc.match_substring_regex(clocks.dictionary, CLOCK)).as_py():
+            return None
+        halves.append((clocks, Notation(has_date=False)))
+    if len(halves[0][0].dictionary) == len(text):
+        return None
+    microseconds = 0
+    for half, own_notation in halves:
+        try:
+            days = _parse(half.dictionary, own_notation, settle).days
+        except CellError:
+            return None  # reading the whole cells names the row
+        microseconds += pa.array(np.rint(days * _MICROSECONDS_A_DAY)).take(half.indices).to_numpy(False)
+    return microseconds / _MICROSECONDS_A_DAY
+
+
 def _days_in_any_spelling(text: pa.Array) -> np.ndarray:
     """Try ISO 8601, then the spelling of the first cell still unread, and so on."""
-    unread, days = text.to_pandas().dropna(), np.full(len(text), np.nan)
+    cells, days = text.to_numpy(zero_copy_only=False), np.full(len(text), np.nan)
+    unread = np.flatnonzero(text.is_valid())
     spelling: str | None = "ISO8601"
     for _ in range(_MAX_SPELLINGS):
         if spelling:
-            found = pd.to_datetime(unread, format=spelling, errors="coerce", utc=True).dropna()
-            days[found.index] = _days(pa.array(found))
-            unread = unread.drop(found.index)
-        if unread.empty:
+            found = pd.to_datetime(cells[unread], format=spelling, errors="coerce", utc=True)
+            days[unread] = _days(pa.array(found))
+            unread = unread[found.isna()]
+        if not len(unread):
             break
         with warnings.catch_warnings(action="ignore"):
-            spelling = guess_datetime_format(_CLOCK_TIME.sub(r"11\1AM", unread.iloc[0]))
+            spelling = guess_datetime_format(_CLOCK_TIME.sub(r"11\1AM", cells[unread[0]]))
         if not spelling or "%d-%m" in spelling:  # 2024-13-01 is a fault, not year-day-month
-            spelling, unread = None, unread.iloc[1:]
+            spelling, unread = None, unread[1:]
     return days
