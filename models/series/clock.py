@@ -15,7 +15,7 @@ from flowgauge.models.table.reading.nested import Cells
 from flowgauge.models.table.reading.notation import Notation, Settle
 from flowgauge.models.table.reading.numbers import read_numbers
 from flowgauge.models.table.reading.times import read_moments
-from flowgauge.models.table.reading.usual import usual_moments
+from flowgauge.models.table.reading.usual import UNUSUAL, usual_moments
 
 DAY = 86_400
 _EPOCH = datetime(1970, 1, 1)
@@ -29,7 +29,7 @@ class Clock:
 
     def read(self, cells: Cells, settle: Settle) -> np.ndarray:
         """Raises CellError."""
-        times = self._read_json(cells) if isinstance(cells, list) else None
+        times = self._read_few(cells, settle) if isinstance(cells, list) else None
         if times is None and self.has_dates:
             days, offsets = read_moments(to_arrow(cells), self.notation, settle)
             times = np.round(days * DAY - np.nan_to_num(offsets) * 60, 6)
@@ -40,12 +40,12 @@ class Clock:
             raise CellError(row, to_arrow(cells)[row].as_py(), "is not a time, which every row needs")
         return times
 
-    def _read_json(self, cells: list[Any]) -> np.ndarray | None:
+    def _read_few(self, cells: list[Any], settle: Settle) -> np.ndarray | None:
         """The fast path, since calls to Arrow would cost more than a window's rows."""
-        with suppress(TypeError, ValueError, OverflowError, IndexError):
+        with suppress(*UNUSUAL, IndexError):
             if not self.has_dates:
                 return np.array(cells, np.float64) if set(map(type, cells)) <= {int, float} else None
-            moments = usual_moments(cells, self.notation)
+            moments = usual_moments(cells, self.notation, settle)
             epoch = _EPOCH if moments[0].tzinfo is None else _EPOCH.replace(tzinfo=UTC)
             return np.fromiter(map(timedelta.total_seconds, map(sub, moments, repeat(epoch))), np.float64)
         return None

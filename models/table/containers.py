@@ -8,9 +8,14 @@ import pandas as pd
 import pyarrow as pa
 
 from flowgauge.models.errors import InputError
+from flowgauge.models.table.cells import to_arrow
+from flowgauge.models.table.reading.nested import Cells
 
 Frame: TypeAlias = pd.DataFrame | pa.Table  # noqa: UP040 - isinstance refuses a `type`
 type Names = Sequence[str]
+
+FEW_ROWS = 100
+_PLAIN_CELLS = frozenset({str, float, int, bool, type(None)})
 
 
 def as_table(data: Any) -> pd.DataFrame | np.ndarray:
@@ -59,6 +64,17 @@ def with_names(data: Any, names: Names, source_names: Names, note: str = "") -> 
 def columns_of(frame: Frame) -> list[Any]:
     """Each column in the form that `to_arrow` takes."""
     return frame.columns if isinstance(frame, pa.Table) else [series.array for _, series in frame.items()]
+
+
+def cells_at(frame: Frame, positions: list[int]) -> list[Cells]:
+    """These columns. A few plain cells come as a list, which is read many times faster than an array."""
+    if isinstance(frame, pa.Table) or not 0 < len(frame) <= FEW_ROWS:
+        return list(map(to_arrow, map(columns_of(frame).__getitem__, positions)))
+    lists = frame.to_numpy(object).T.tolist()
+    return [
+        lists[at] if _PLAIN_CELLS.issuperset(map(type, lists[at])) else to_arrow(frame.iloc[:, at].array)
+        for at in positions
+    ]
 
 
 def as_matrix(frame: Frame, positions: list[int]) -> np.ndarray | None:

@@ -26,7 +26,7 @@ from flowgauge.models.table.reading.nested import Cells
 from flowgauge.models.table.reading.notation import Settle, as_saved
 from flowgauge.models.table.reading.numbers import read_numbers
 from flowgauge.models.table.reading.times import MINUTES_A_DAY, Moments, read_moments, year_first
-from flowgauge.models.table.reading.usual import usual_moments, usual_numbers
+from flowgauge.models.table.reading.usual import UNUSUAL, usual_moments, usual_numbers
 
 TRUTH_WORDS = {"true": 1.0, "false": 0.0, "1": 1.0, "0": 0.0}
 SECONDS_A_DAY = 86_400
@@ -69,6 +69,9 @@ class Field(ABC):
 
 class NumberField(Field):
     def read(self, cells: Cells, settle: Settle, earlier: Earlier) -> list[Any]:
+        if isinstance(cells, list):
+            with suppress(*UNUSUAL):
+                return [usual_numbers(cells, self.notation, settle)]
         cells = to_arrow(cells)
         try:
             return [read_numbers(cells, self.notation, settle)]
@@ -83,9 +86,6 @@ class NumberField(Field):
             return cells
         notation = self.notation
         takes_text |= notation.unit != "" or notation.decimal_mark == "," or self.column.always_empty
-        if takes_text:
-            with suppress(TypeError, ValueError):
-                return usual_numbers(cells, notation)
         for index, cell in enumerate(cells):
             if isinstance(cell, list | dict):
                 raise CellError(index, cell, "is not a single value")
@@ -169,7 +169,7 @@ class TimeField(Field):
     """Hours, weekdays and the time since another timestamp come round again, so later rows stay normal."""
 
     def read(self, cells: Cells, settle: Settle, earlier: Earlier) -> list[Any]:
-        moments = self._read_json(cells) if isinstance(cells, list) else None
+        moments = self._read_few(cells, settle) if isinstance(cells, list) else None
         earlier[self.name] = moments = moments or read_moments(to_arrow(cells), self.notation, settle)
         if self.column.since:
             parts = [time_between(earlier[self.column.since], moments, self.notation.has_time)]
@@ -177,18 +177,18 @@ class TimeField(Field):
             parts = [date_feature(column, moments.days) for column in self.columns]
         return [[part] for part in parts] if type(parts[0]) is float else parts
 
-    def _read_json(self, cells: list[Any]) -> Moments | None:
-        """The fast path for JSON, where calls to Arrow would cost more than the few rows do."""
+    def _read_few(self, cells: list[Any], settle: Settle) -> Moments | None:
+        """The fast path, where calls to Arrow would cost more than the few rows do."""
         days, offsets = [], []
         try:
-            for moment in usual_moments(cells, self.notation):
+            for moment in usual_moments(cells, self.notation, settle):
                 if (shift := moment.utcoffset()) is not None:
                     if self.notation.zone and shift / _MINUTE not in self.notation.offsets:
                         moment = moment.astimezone(self._zone)
                     shift, moment = moment.utcoffset(), moment.replace(tzinfo=None)
                 days.append((moment - _EPOCH).total_seconds() / SECONDS_A_DAY)
                 offsets.append(math.nan if shift is None else shift / _MINUTE)
-        except (TypeError, ValueError, OverflowError):
+        except UNUSUAL:
             return None
         return Moments(days[0], offsets[0]) if len(days) == 1 else Moments(np.array(days), np.array(offsets))
 

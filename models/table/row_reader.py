@@ -15,7 +15,7 @@ from flowgauge.models.array_passes import all_finite
 from flowgauge.models.errors import InputError
 from flowgauge.models.table.cells import CellError, to_arrow
 from flowgauge.models.table.column import Column
-from flowgauge.models.table.containers import Frame, are_positions, as_matrix, columns_of, labels_of
+from flowgauge.models.table.containers import Frame, are_positions, as_matrix, cells_at, columns_of, labels_of
 from flowgauge.models.table.fields import Earlier, Field, NumberField, fields_of
 from flowgauge.models.table.names import find_names
 from flowgauge.models.table.reading.evidence import Evidence
@@ -160,12 +160,12 @@ class RowReader:
 
     def _sources(self, frame: Frame, evidence: Evidence | None = None) -> list[tuple[Cells, Settle]]:
         """For each of `names`, its cells and what settles their doubts."""
-        columns = columns_of(frame)
         if self._first_nested and self._first_nested in (labels := labels_of(frame)):
+            columns = columns_of(frame)
             nested = self._nest(labels, lambda at: to_arrow(columns[at]).to_pylist())
             return [(cells, as_saved) for cells in nested]
-        evidence = evidence or Evidence(lambda: [frame])
-        return [(to_arrow(columns[at]), evidence.for_column(at)) for at in self._find(frame)]
+        evidence, positions = evidence or Evidence(lambda: [frame]), self._find(frame)
+        return list(zip(cells_at(frame, positions), map(evidence.for_column, positions), strict=True))
 
     def _nest(self, labels: Sequence[Any], get: Callable[[int], list[Any]]) -> list[list[Any]]:
         """Records and lists may also come flattened, under names such as `load.cpu`."""

@@ -100,7 +100,7 @@ class TableSchema(Schema):
             frames.append(frame)
             if frame.index[-1] >= max_rows:
                 break
-        return pd.concat(frames)
+        return frames[0] if len(frames) == 1 else pd.concat(frames)
 
     def from_json(self, inputs: list[Any], latent: bool = False, rows_before: int = 0) -> np.ndarray:
         return self._form(latent).reader.from_json(inputs, rows_before)

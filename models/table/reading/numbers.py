@@ -20,7 +20,7 @@ _WITH_UNIT = (
 )
 _PROVES_POINT = re.compile(r"^[+-]?(0|\d{4,})?\.|\.(\d{0,2}|\d{4,})$|[eE]")
 _AROUND_DIGITS = re.compile(r"-?(\D{0,5})[\d.,]*\d(\D{0,9})", re.ASCII)
-_EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
 def _pattern(mark: str, separator: str) -> str:
@@ -46,7 +46,7 @@ def read_numbers(cells: pa.Array, notation: Notation = UNKNOWN, settle: Settle =
     refuse(filled, pc.and_(pc.not_equal(units, ""), pc.not_equal(units, notation.unit)), f"is not {wanted}")
     uses_point, uses_comma = (pc.match_substring_regex(text, pattern) for pattern in _NUMBER.values())
     bare = keep(text, pc.or_(uses_point, uses_comma))
-    if count(doubtful := pc.match_substring_regex(text, _EITHER_MARK)):
+    if count(doubtful := pc.match_substring_regex(text, EITHER_MARK)):
         mark = settle(decimal_marks, text, notation.decimal_mark)
         if mark is None or (not mark and count(pc.match_substring(text.filter(doubtful), ","))):
             problem = "could have a decimal mark or a thousands separator; write it like 1234 or 1.2340"

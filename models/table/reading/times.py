@@ -27,6 +27,7 @@ _OFFSET = (
     r"(?i)^(?P<local>.*(?:\d:\d\d|T\d\d)[\d:.,]*(?: ?[ap]m)?) ?(?P<offset>Z|UTC|GMT|[+-]\d\d:?(?:\d\d)?)$"
 )
 _CLOCK_TIME = re.compile(r"(?i)\b\d\d?(:[\d:.]+ ?)[ap]m")  # pandas recognises it only in the morning
+_END_OF_DAY = r"[ T]24:00(?::00(?:\.0+)?)?$"  # as meters write the end of their last hour
 _MAX_SPELLINGS = 8
 _MICROSECONDS_A_DAY = 86_400e6
 MANY_CELLS = 2000
@@ -123,7 +124,8 @@ def _parse(text: pa.Array, notation: Notation, settle: Settle) -> Moments:
         shaped = keep(local, pc.or_(is_date(local), pc.match_substring_regex(local, COMPACT)))
         rewritten = year_first(shaped, notation, settle)
         if (days := _iso_days(rewritten)) is None:
-            days = _days_in_any_spelling(rewritten)
+            ends_day = np.array(pc.match_substring_regex(rewritten, _END_OF_DAY).fill_null(False))
+            days = _days_in_any_spelling(pc.replace_substring_regex(rewritten, _END_OF_DAY, "")) + ends_day
     wanted = "a date like 2025-01-31 or 2025-01-31T14:30:00" if notation.has_date else "a time like 14:30"
     refuse(text, pc.and_(text.is_valid(), np.isnan(days)), f"is not {wanted}")
     return Moments(days, offsets)

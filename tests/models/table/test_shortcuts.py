@@ -1,5 +1,7 @@
 """The quick ways to read a cell give what the general readers give, or leave the cell to them."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -7,11 +9,14 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from flowgauge import InputError
 from flowgauge.models.table.cells import CellError
+from flowgauge.models.table.containers import FEW_ROWS
 from flowgauge.models.table.reading.notation import Notation, as_saved
 from flowgauge.models.table.reading.numbers import read_numbers, split_units
 from flowgauge.models.table.reading.times import MANY_CELLS, read_moments
 from flowgauge.models.table.reading.usual import usual_moments, usual_numbers
+from tests.reading import learn
 
 UNITS = ["", "$", "€", "%", "ms", "m", "kr.", "US$", "km/h", "e", "円", "°C"]
 
@@ -34,7 +39,7 @@ def test_a_usual_number_is_what_the_general_reader_makes_of_it(data, unit, mark)
     notation = Notation(mark, unit)
     for cell in data.draw(st.lists(amounts(unit), min_size=20, max_size=20)):
         try:
-            quick = usual_numbers([cell], notation)
+            quick = usual_numbers([cell], notation, as_saved)
         except ValueError:
             continue
         assert quick == read_numbers(pa.array([cell]), notation, as_saved).tolist()
@@ -50,7 +55,7 @@ def test_a_usual_number_is_what_the_general_reader_makes_of_it(data, unit, mark)
     ],
 )
 def test_common_spellings_of_numbers_take_the_shortcut(cell, notation, number):
-    assert usual_numbers([cell, None], notation) == [number, None]
+    assert usual_numbers([cell, None], notation, as_saved) == [number, None]
 
 
 @given(st.sampled_from(UNITS).flatmap(lambda unit: st.lists(amounts(unit) | st.none(), min_size=1)))
@@ -82,7 +87,7 @@ def test_a_usual_moment_is_what_the_general_reader_makes_of_it(data, mark, order
         st.lists(joined(DAYS, mark, DAYS[:6], mark, DAYS, CLOCKS), min_size=20, max_size=20)
     ):
         try:
-            quick = pa.array(usual_moments([cell], notation))
+            quick = pa.array(usual_moments([cell], notation, as_saved))
         except ValueError:
             continue
         assert read_moments(quick).days == read_moments(pa.array([cell]), notation, as_saved).days, cell
@@ -98,7 +103,7 @@ def test_a_usual_moment_is_what_the_general_reader_makes_of_it(data, mark, order
     ],
 )
 def test_common_spellings_of_moments_take_the_shortcut(cell, order):
-    assert usual_moments([cell], Notation(date_order=order))[0].isoformat() == "2024-02-01T14:30:00"
+    assert usual_moments([cell], Notation(date_order=order), as_saved)[0].isoformat() == "2024-02-01T14:30:00"
 
 
 @pytest.mark.parametrize(
@@ -117,8 +122,52 @@ def test_a_long_column_of_moments_reads_as_its_pieces_do(spelling):
     assert np.isnan(whole.days).sum() == 1
 
 
+def test_a_day_may_end_at_24_00():
+    cells = pa.array(["31/01/2024 24:00", "2024-01-31T24:00:00", "2024-02-01"])
+    assert read_moments(cells).days.tolist() == [19754] * 3
+
+
 @pytest.mark.parametrize("wrong", ["31/02/2024 10:00", "13/01/2024 25:00", "10:00", "soon"])
 def test_a_wrong_moment_in_a_long_column_is_named_by_its_row(wrong):
     with pytest.raises(CellError, match=wrong) as refusal:
         read_moments(pa.array(["13/01/2024 9:30"] * MANY_CELLS + [wrong]))
     assert refusal.value.index == MANY_CELLS
+
+
+TRAINING = {
+    "count": [1, 2, 3, 4],
+    "price": ["1.234,5 €", "2,25 €", "7 €", "0,5 €"],
+    "kind": ["a", "B", "7", "True"],
+    "sent": [True, False, True, None],
+    "at": ["13/01/2024 10:00", "14/01/2024 11:30", "20/02/2024 09:00", "02/03/2024 18:00"],
+}
+CELLS = [
+    *(None, np.nan, pd.NA, 7, 7.0, 2**70, 0.1, np.inf, True, False, Decimal("1.234"), [1]),
+    *("", " 7 ", "7.0", "n/a", "1.234", "1,234", "0.5", "2,5 €", "3 kg", "true", "b", "new"),
+    *("01/02/2024 10:00", "01/13/2024 10:00", "2024-02-01T10:00+02:00", pd.Timestamp("2024-02-01", tz="UTC")),
+]
+
+
+@pytest.fixture(scope="module")
+def schema():
+    return learn(pd.DataFrame({name: cells * 10 for name, cells in TRAINING.items()}))[0]
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(list(TRAINING)),
+    st.lists(st.sampled_from(CELLS), min_size=2, max_size=2),
+    st.sampled_from([None, "numpy_nullable", "pyarrow"]),
+)
+def test_a_small_frame_is_read_as_a_large_one_is(schema, name, cells, backend):
+    frame = pd.DataFrame({name: usual[:2] for name, usual in TRAINING.items()} | {name: cells})
+    if backend and 2**70 not in [cell for cell in cells if type(cell) is int]:
+        frame = frame.convert_dtypes(dtype_backend=backend)
+
+    def outcome(rows):
+        try:
+            return schema.from_frame(rows)[:2]
+        except InputError as error:
+            return str(error).partition(":")[0]  # the row and the column
+
+    np.testing.assert_equal(outcome(frame), outcome(frame.iloc[[0, 1] * FEW_ROWS]), str(cells))
