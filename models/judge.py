@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 EXAMPLE_ROWS = 32
 LARGE_BATCH_ROWS = 2048  # whoever scores so many at once will probably score enough to repay compiling
 EXPLAINING_COST = 24  # in rows of such a batch, so that about 85 explained rows compile, which repays it
+LONG_JOB_ROWS = 50_000  # by then a command has lost about as much time as compiling takes
 EVALUATED = ("log_prob", "score")  # the outputs of `evaluate`, each also a method
 
 
@@ -49,9 +50,14 @@ class Judge(ABC):
         self.schema = kinds.load_schema(manifest["schema"])
         self.calibration = Calibration.from_manifest(manifest["calibration"])
         self.example_rows = min(EXAMPLE_ROWS, self.schema.chunk_rows)
+        self._job_rows: int | None = None
 
     @abstractmethod
     def engine(self, method: str) -> Engine: ...
+
+    def start_job(self) -> None:
+        """From now on, all the rows that are evaluated count together towards `LONG_JOB_ROWS`."""
+        self._job_rows = 0
 
     def workload(self, method: str) -> Workload:
         schema = self.schema
@@ -70,7 +76,9 @@ class Judge(ABC):
         """`log_prob` and `score`."""
         if not len(rows):
             return np.empty(0), np.empty(0)
-        log_prob, score = self._run("evaluate", rows)
+        if self._job_rows is not None:
+            self._job_rows += len(rows)
+        log_prob, score = self._run("evaluate", rows, self._job_rows or 0)
         return log_prob, score
 
     def score(self, rows: np.ndarray, job_rows: int = 0) -> np.ndarray:

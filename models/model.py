@@ -16,7 +16,7 @@ from flowgauge.models.engines.devices import choose_device, use_exact_convolutio
 from flowgauge.models.engines.engine import Engine
 from flowgauge.models.errors import InputError, ModelError, one_line
 from flowgauge.models.host import usable_cores
-from flowgauge.models.judge import EVALUATED, Judge, graphs_in
+from flowgauge.models.judge import EVALUATED, LONG_JOB_ROWS, Judge, graphs_in
 from flowgauge.models.manifest import Manifest, holds_training_rows
 from flowgauge.models.store.permissions import ANYBODY, Readers
 
@@ -160,6 +160,10 @@ class Model(Judge):
         if from_rows != self._native_from:
             with self._preparing:
                 self._native_from, self._engines = from_rows, {}
+
+    def start_job(self) -> None:
+        super().start_job()
+        self.compile_for_cpu(LONG_JOB_ROWS)
 
     def fuse_kernels(self) -> None:
         """From now on a GPU compiles each method for each size of batch, when that first comes."""

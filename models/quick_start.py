@@ -13,21 +13,15 @@ from flowgauge.models.engines.cpu import cpu_engine
 from flowgauge.models.engines.engine import Engine, Run, Unsupported, agree, apart
 from flowgauge.models.engines.onnx_runtime import only_output
 from flowgauge.models.host import has_cuda_driver
-from flowgauge.models.judge import EVALUATED, LARGE_BATCH_ROWS, Judge, graphs_in
+from flowgauge.models.judge import EVALUATED, LARGE_BATCH_ROWS, LONG_JOB_ROWS, Judge, graphs_in
 from flowgauge.models.manifest import Manifest
 
 if TYPE_CHECKING:
     from flowgauge.models.model import Model
 
-LONG_JOB_BYTES = 100_000_000  # of data; an estimate of where compiling saves more time than it takes
 
-
-def load_judge(folder: Path, device: str, data: Path) -> Judge:
-    """The whole model, unless it would run on the CPU and its graph gives the outputs that torch gave.
-
-    If the `data` to judge is large, a second goes on machine code for the graph.
-    """
-    compiles = data.is_file() and data.stat().st_size >= LONG_JOB_BYTES
+def load_judge(folder: Path, device: str) -> Judge:
+    """The whole model, unless it would run on the CPU and its graph gives the outputs that torch gave."""
     folder, version = store.choose(folder)
     manifest, files = store.read(folder, version)
 
@@ -40,9 +34,8 @@ def load_judge(folder: Path, device: str, data: Path) -> Judge:
     on_cpu = device == "cpu" or (device == "auto" and not has_cuda_driver())
     if on_cpu and "example_outputs" in manifest and (graph := graphs_in(files, ["evaluate"])["evaluate"]):
         with suppress(Unsupported):
-            return GraphJudge(manifest, folder.resolve().name, version, graph, compiles, whole)
-    if compiles:
-        whole().compile_for_cpu()
+            return GraphJudge(manifest, folder.resolve().name, version, graph, whole)
+    whole().start_job()
     return whole()
 
 
@@ -50,16 +43,11 @@ class GraphJudge(Judge):
     """It runs `evaluate` and its outputs. Any other method is left to the model that `whole` loads."""
 
     def __init__(
-        self,
-        manifest: Manifest,
-        name: str,
-        version: int,
-        graph: bytes,
-        compiles: bool,
-        whole: Callable[[], "Model"],
+        self, manifest: Manifest, name: str, version: int, graph: bytes, whole: Callable[[], "Model"]
     ) -> None:
         super().__init__(manifest, name, version)
-        self._graph, self._compiles, self._whole = graph, compiles, whole
+        self._graph, self._whole = graph, whole
+        self.start_job()
         self._example = self.schema.example(self.example_rows)
         self._own_engine = cache(self._prepare)
         if self._own_engine("evaluate") is None:
@@ -77,7 +65,7 @@ class GraphJudge(Judge):
             return None
         checked = partial(_checked, example=self._example, wanted=wanted)
         # Reasons take hundreds of scores for each row, so even a small file may repay compiling those.
-        native_from = 0 if self._compiles else LARGE_BATCH_ROWS if method == "score" else None
+        native_from = LARGE_BATCH_ROWS if method == "score" else LONG_JOB_ROWS
         return cpu_engine(graph, checked, self._example, self.workload(method), native_from)
 
 

@@ -55,7 +55,7 @@ def score(
     spare("--events", events, data, history)
     if events is not None and events.resolve() == out.resolve():
         raise InputError("--events and --out must name different files")
-    model = load_judge(folder, device, data)
+    model = load_judge(folder, device)
     find_events = formats(model.schema.kind).events
     if events and not find_events:
         raise InputError("--events joins flagged rows in time, so it needs a model trained with --time")
@@ -119,7 +119,7 @@ def evaluate(
 
     if report is not None and report.suffix.lower() not in (".html", ".htm"):  # so never the data itself
         raise InputError(f"--report writes a web page, so {report} must end in .html")
-    model = load_judge(folder, device, data)
+    model = load_judge(folder, device)
     evaluation = evaluate_file(model, data, label, train, history, masks)
     if report is not None:
         write_evaluation_report(report, evaluation, model, data)
@@ -142,6 +142,6 @@ def drift(
     from flowgauge.training.offline.drift import measure_drift
     from flowgauge.training.offline.score import read_rows
 
-    model = load_judge(folder, device, data)
+    model = load_judge(folder, device)
     result = measure_drift(model, (rows for _, rows in read_rows(model, data)), false_alarm_rate)
     print(json.dumps(result) if as_json else display.drift_text(result))

@@ -62,7 +62,7 @@ def compare(
     from flowgauge.models.quick_start import load_judge
     from flowgauge.training.offline.compare import compare
 
-    result = compare(load_judge(first, device, data), load_judge(second, device, data), data, label)
+    result = compare(load_judge(first, device), load_judge(second, device), data, label)
     print(json.dumps(result) if as_json else display.comparison_text(result))
 
 

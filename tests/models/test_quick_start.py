@@ -7,9 +7,10 @@ import sys
 import numpy as np
 import pytest
 
-from flowgauge.models import quick_start, store
+from flowgauge.models import store
 from flowgauge.models.engines.engine import agree
 from flowgauge.models.engines.native import engine
+from flowgauge.models.judge import LONG_JOB_ROWS
 from flowgauge.models.model import Model
 from flowgauge.models.quick_start import GraphJudge, load_judge
 from tests.tables import mixed_rows, numeric_rows
@@ -24,9 +25,9 @@ def data(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["numeric_model", "mixed_model", "fleet_model"])
-def test_the_graph_judges_and_explains_as_the_whole_model_does(name, request, data):
+def test_the_graph_judges_and_explains_as_the_whole_model_does(name, request):
     folder = request.getfixturevalue(name)
-    quick, whole = load_judge(folder, "cpu", data), Model.load(folder, device="cpu")
+    quick, whole = load_judge(folder, "cpu"), Model.load(folder, device="cpu")
     rows = whole.schema.example(3000)
     assert type(quick) is GraphJudge and quick.label == whole.label
     np.testing.assert_array_equal(quick.judge(rows, 0.05), whole.judge(rows, 0.05))
@@ -44,18 +45,26 @@ def test_commands_that_only_judge_rows_do_not_import_torch(mixed_model, data, ar
     assert "onnxruntime" in imported and "torch" not in imported
 
 
-def test_a_long_job_gets_compiled_code(numeric_model, data, monkeypatch):
-    monkeypatch.setattr(quick_start, "LONG_JOB_BYTES", data.stat().st_size)
-    quick, rows = load_judge(numeric_model, "cpu", data), numeric_rows(100, seed=1)
-    assert quick.engine("evaluate").name == "llvm"
-    assert agree(list(quick.evaluate(rows)), list(Model.load(numeric_model).evaluate(rows)))
+@pytest.fixture
+def built(monkeypatch):
+    """The graphs that have been compiled."""
+    native, graphs = engine.NativeEngine, []
+    monkeypatch.setattr(engine, "NativeEngine", lambda graph: graphs.append(graph) or native(graph))
+    return graphs
+
+
+@pytest.mark.parametrize("load", [load_judge, lambda folder, device: Model.load(folder, device=device)])
+def test_a_job_gets_compiled_code_once_it_has_proved_long(numeric_model, built, load):
+    judge, rows = load(numeric_model, "cpu"), numeric_rows(LONG_JOB_ROWS // 2, seed=1)
+    judge.start_job()
+    first = judge.evaluate(rows)
+    assert not built
+    assert agree(list(judge.evaluate(rows)), list(first)) and len(built) == 1
 
 
 @pytest.mark.parametrize(("count", "compiles"), [(3, False), (90, True)])
-def test_many_reasons_get_compiled_code_and_stay_the_same(mixed_model, data, count, compiles, monkeypatch):
-    native, built = engine.NativeEngine, []
-    monkeypatch.setattr(engine, "NativeEngine", lambda graph: built.append(graph) or native(graph))
-    quick = load_judge(mixed_model, "cpu", data)
+def test_many_reasons_get_compiled_code_and_stay_the_same(mixed_model, count, compiles, built):
+    quick = load_judge(mixed_model, "cpu")
     rows = quick.schema.from_python(mixed_rows(count, seed=1).assign(service="unheard of"))
     found, wanted = (judge.explain(rows, 1) for judge in (quick, Model.load(mixed_model, device="cpu")))
     assert [reason["column"] for (reason,) in found] == [reason["column"] for (reason,) in wanted]
@@ -63,7 +72,7 @@ def test_many_reasons_get_compiled_code_and_stay_the_same(mixed_model, data, cou
 
 
 @pytest.mark.parametrize("fault", ["no outputs", "other outputs", "broken graph"])
-def test_the_whole_model_takes_over_from_a_graph_that_cannot_be_trusted(numeric_model, data, tmp_path, fault):
+def test_the_whole_model_takes_over_from_a_graph_that_cannot_be_trusted(numeric_model, tmp_path, fault):
     manifest, files = store.read(numeric_model)
     if fault == "no outputs":
         del manifest["example_outputs"]
@@ -72,6 +81,6 @@ def test_the_whole_model_takes_over_from_a_graph_that_cannot_be_trusted(numeric_
     else:
         files["evaluate.onnx"] = b"not a graph"
     store.add_version(tmp_path / "m", manifest, files)
-    judge, rows = load_judge(tmp_path / "m", "cpu", data), numeric_rows(5, seed=1)
+    judge, rows = load_judge(tmp_path / "m", "cpu"), numeric_rows(5, seed=1)
     assert type(judge) is Model
     np.testing.assert_allclose(judge.evaluate(rows), Model.load(numeric_model).evaluate(rows), rtol=1e-4)

@@ -99,6 +99,7 @@ def _score(model: Model, data: Path) -> tuple[Scored, Scored]:
         prints = fingerprints(cells if model.schema.history_rows else rows)
         return Scored(model.evaluate(rows)[1], cells, prints, is_anomaly)
 
+    model.start_job()
     parts, planted = [], None
     for frame, rows in read_rows(model, data):
         labels = [frame[name] for name in frame if label is not None and fold(name) == fold(label)]
