@@ -13,9 +13,10 @@ install: .venv/.installed
 demo: .venv/.installed
 	$(BIN)/flowgauge demo
 
-# Three workers suit two cores, since many tests wait for a server or a timeout.
+# Three workers suit two cores, since many tests wait for a server or a timeout. Reordered by their
+# number of tests, the slowest files would run last and alone.
 test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --no-loadscope-reorder
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -10,9 +10,9 @@ from flowgauge.training.options import Options
 DEFAULT_HIDDEN = 128
 AUTO_LAYERS = 3
 MAX_SPLINE_NUMBERS = 12
-# For a narrow table of modest length. With a brisk plan, this keeps the held-out likelihood of the wider flow
-# on ADBench's tables of up to 12 columns, in about half the time.
-NARROW_HIDDEN, NARROW_ROWS = 64, range(1000, 30_000)
+# Splines on so many rows get a brisk plan, which cost at most 0.1 nats on taxi trips, census records and
+# ADBench's tables. Up to 12 columns in all, a narrower flow did as well too. Affine flows lost up to 2 nats.
+BRISK_ROWS, NARROW_HIDDEN = range(1000, 30_000), 64
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,12 @@ def choose_recipe(options: Options, columns: list[Column], rows: int) -> Recipe:
         name, layers, transform = "maf", AUTO_LAYERS, "spline" if numbers <= MAX_SPLINE_NUMBERS else "affine"
     else:
         name, layers, transform = options.arch, family(options.arch).layers, family(options.arch).transform
-    is_narrow = options.arch == "auto" and len(columns) <= MAX_SPLINE_NUMBERS and rows in NARROW_ROWS
+    is_brisk = options.arch == "auto" and transform == "spline" and rows in BRISK_ROWS
+    is_narrow = is_brisk and len(columns) <= MAX_SPLINE_NUMBERS
     architecture = Architecture(
         name,
         int(options.layers or layers),
         int(options.hidden or (NARROW_HIDDEN if is_narrow else DEFAULT_HIDDEN)),
         options.transform or transform,
     )
-    return Recipe(architecture, family(name).effort, is_brisk=is_narrow and options.epochs is None)
+    return Recipe(architecture, family(name).effort, is_brisk=is_brisk and options.epochs is None)
