@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from flowgauge import FlowDetector
+from tests.tables import invoices
 
 NOISE = 0.02
 CURVES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
@@ -63,27 +64,21 @@ def stores(random: np.random.Generator) -> Iterator[Case]:
         yield Case(f"{count} stores of {each} rows", frame[:-1000], fresh, mistakes)
 
 
-def orders(random: np.random.Generator) -> Iterator[Case]:
-    items, price = 1 + random.poisson(1.2, 6000), random.lognormal(3, 1.2, 6000).round(2)
-    discount = random.choice([0, 0.1, 0.2], 6000, p=[0.8, 0.15, 0.05])
-    frame = pd.DataFrame({"items": items, "price": price, "discount": discount})
-    frame = frame.assign(
-        total=(items * price * (1 - discount)).round(2),
-        grams=random.gamma(3, 200, 6000).round(),
-        stars=random.integers(1, 6, 6000),
-    )
-    training, fresh = frame[:5000].copy(), frame[5000:]
-    mistakes = {
-        "the total doubled": fresh.assign(total=2 * fresh["total"]),
-        "kilograms for grams": fresh.assign(grams=fresh["grams"] / 1000),
-        "0 stars": fresh.assign(stars=0),
+def order_mistakes(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    return {
+        "the total doubled": rows.assign(total=2 * rows["total"]),
+        "kilograms for grams": rows.assign(grams=rows["grams"] / 1000),
+        "0 stars": rows.assign(stars=0),
     }
-    yield Case("orders", frame[:5000], fresh, mistakes)
-    training.loc[::10, "price"] = np.nan
-    dirty = pd.concat([training, *(rows[:3] for rows in mistakes.values())]).sample(
-        frac=1, random_state=random
-    )
-    yield Case("orders with gaps and 3 of each mistake", dirty, fresh, mistakes)
+
+
+def orders(random: np.random.Generator) -> Iterator[Case]:
+    frame = invoices(6003, random)
+    training, spoilt, fresh = frame[:5000], frame[5000:5003], frame[5003:]
+    yield Case("orders", training, fresh, order_mistakes(fresh))
+    with_gaps = training.assign(price=training["price"].mask(training.index % 10 == 0))
+    dirty = pd.concat([with_gaps, *order_mistakes(spoilt).values()]).sample(frac=1, random_state=random)
+    yield Case("orders with gaps and 3 of each mistake", dirty, fresh, order_mistakes(fresh))
 
 
 def adult(data: Path) -> Iterator[Case]:

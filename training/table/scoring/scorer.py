@@ -11,9 +11,13 @@ from torch import Tensor, nn
 from flowgauge.models.table.column import Column
 from flowgauge.models.table.density.joint import TableDensity
 from flowgauge.models.table.scoring.ensemble import EMBEDDING_PARTS, PARTS, EnsembleScorer, Parts, Space
+from flowgauge.models.table.scoring.features import Features
 from flowgauge.models.table.scoring.likelihood import LikelihoodScorer
+from flowgauge.models.table.scoring.limits import Limits
+from flowgauge.models.table.scoring.magnitudes import Magnitudes
 from flowgauge.models.table.scoring.marginals import Marginals
 from flowgauge.models.table.scoring.neighbours import Neighbourhood
+from flowgauge.models.table.scoring.relations import Relations
 from flowgauge.training.options import Options
 from flowgauge.training.table.scoring import levels
 from flowgauge.training.table.scoring.emphasis import fit_emphasis
@@ -46,6 +50,15 @@ class Ensemble(NamedTuple):
 
     scorer: EnsembleScorer
     usual: Tensor  # the parts of rows that were left out of their own comparison
+
+
+class _ColumnGuards(NamedTuple):
+    """The guards that an embedding has no use for. Limits and relations both read the magnitudes."""
+
+    magnitudes: Magnitudes | None = None
+    limits: Limits | None = None
+    relations: Relations | None = None
+    slacks: Tensor | None = None  # of the fitting rows
 
 
 def scores_by_likelihood(columns: list[Column], options: Options) -> bool:
@@ -100,30 +113,43 @@ def fit_ensemble(
     else:
         offsets = weights.offsets @ levels.traits_of(len(sample), len(columns))
         curves = levels.fit_scale(usual).curves(weights.gains, offsets)
-    magnitudes = None if embedding else fit_magnitudes(columns, sample)
-    logs = values[:, :0] if magnitudes is None else magnitudes(torch.tensor(sample))
-    related = torch.cat([values, logs], 1)
-    relations = None if embedding else fit_relations(columns, features, related, magnitudes)
+    robust = space(values)[0]
+    guards = _ColumnGuards()
+    if not embedding:
+        guards = _fit_column_guards(columns, features, sample, robust, sample_groups)
     # A new row passes one of the ends with a chance of 2 columns / groups. An embedding's mean little alone.
     handicap = 6.5 if embedding else 2.5
     overshoot_nats = math.log(len(sample_groups.unique()) / (2 * max(1, len(features.numbers)))) - handicap
-    surprises = levels.fit_surprises(
-        curves(usual).exp().sum(1, True),
-        None if relations is None else relations(related),
-        overshoot_nats,
-        damping,
-    )
-    robust = space(values)[0]
-    ranges = fit_ranges(robust, sample_groups)
-    negatives = features.negatives(torch.tensor(sample))
-    limits = None if embedding else fit_limits(robust, logs, negatives, sample_groups)
-    outcomes = fit_outcomes(columns, rows, groups, paired=not embedding)
+    surprises = levels.fit_surprises(curves(usual).exp().sum(1, True), guards.slacks, overshoot_nats, damping)
     if not parts.references.fades:
         space.double()  # or rounding could choose the cell
-    orders = None if embedding else fit_orders(columns, rows, groups)
-    guards = ranges, relations, surprises, outcomes, orders, magnitudes, limits
-    scorer = EnsembleScorer(features, space, parts, curves, *guards)
+    scorer = EnsembleScorer(
+        features,
+        space,
+        parts,
+        curves,
+        ranges=fit_ranges(robust, sample_groups),
+        relations=guards.relations,
+        surprises=surprises,
+        outcomes=fit_outcomes(columns, rows, groups, paired=not embedding),
+        orders=None if embedding else fit_orders(columns, rows, groups),
+        magnitudes=guards.magnitudes,
+        limits=guards.limits,
+    )
     return Ensemble(scorer, usual)
+
+
+def _fit_column_guards(
+    columns: list[Column], features: Features, sample: np.ndarray, robust: Tensor, groups: Tensor
+) -> _ColumnGuards:
+    rows, magnitudes = torch.tensor(sample), fit_magnitudes(columns, sample)
+    logs = robust[:, :0] if magnitudes is None else magnitudes(rows)
+    related = torch.cat([features(rows), logs], 1)
+    relations = fit_relations(columns, features, related, magnitudes)
+    limits = fit_limits(robust, logs, features.negatives(rows), groups)
+    if relations is None:
+        return _ColumnGuards(None if limits is None else magnitudes, limits)
+    return _ColumnGuards(magnitudes, limits, relations, relations(related))
 
 
 def _has_one_length(rows: np.ndarray) -> bool:
