@@ -6,6 +6,15 @@ import torch
 from torch import Tensor, nn
 
 
+def codes_of(
+    rows: Tensor, columns: Tensor, origins: Tensor, gains: Tensor, tolerances: Tensor, last: Tensor
+) -> Tensor:
+    places = (rows.index_select(1, columns) - origins) * gains
+    codes = torch.minimum(places.round(), last).clamp(min=0.0)
+    others = places.isnan().double() + (last + 1)
+    return torch.where((places - codes).abs() <= tolerances, codes, others)
+
+
 class Outcomes(nn.Module):
     """The largest surprise of a row's gaps, discrete values and pairs of them, in nats.
 
@@ -34,15 +43,10 @@ class Outcomes(nn.Module):
         self.strides, self.starts, self.table = nn.Buffer(strides), nn.Buffer(starts), nn.Buffer(table)
         self.has_table = len(starts) > 0
 
-    def codes(self, rows: Tensor) -> Tensor:
-        places = (rows.index_select(1, self.columns) - self.origins) * self.gains
-        codes = torch.minimum(places.round(), self.last).clamp(min=0.0)
-        others = places.isnan().double() + (self.last + 1)
-        return torch.where((places - codes).abs() <= self.tolerances, codes, others)
-
     def forward(self, rows: Tensor) -> Tensor:
         surprises = rows.isnan().float() * self.gap_surprises
         if self.has_table:
-            places = torch.addmm(self.starts, self.codes(rows), self.strides).long()
+            codes = codes_of(rows, self.columns, self.origins, self.gains, self.tolerances, self.last)
+            places = torch.addmm(self.starts, codes, self.strides).long()
             surprises = torch.cat([surprises, self.table[places]], 1)
         return surprises.amax(1, True)

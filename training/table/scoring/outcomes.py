@@ -8,9 +8,10 @@ import torch
 
 from flowgauge.models.table.column import Column
 from flowgauge.models.table.scoring.outcomes import Outcomes
+from flowgauge.training.table.scoring.codings import Coding, as_tensors, by_value, encode
+from flowgauge.training.table.scoring.exclusions import Exclusion, find_exclusions
 
 MAX_ROWS = 200_000
-MAX_CODES = 1024  # a column of whole numbers within such a range may hold codes, and is paired too
 MAX_PAIRED_COLUMNS, MAX_PAIRS, MAX_PAIR_CELLS = 32, 32, 2_000_000
 LEAST_PAIR_ROWS, PAIR_ROWS, USUAL_ROWS = 300, 30_000, 4096
 PRIOR = 0.1  # how many rows are taken to show what none did
@@ -20,16 +21,8 @@ DECIDED = 0.97  # the share of rows in which one column must tell the other's va
 RULE_NATS, LEAST_POWER = 6.0, 0.03  # a pair is kept if this share of mismatched rows are so surprising
 
 
-class _Coding(NamedTuple):
-    column: int
-    origin: float
-    gain: float
-    tolerance: float
-    last: int
-
-
 class _Table(NamedTuple):
-    strides: dict[int, int]  # by the place of each coded column
+    strides: dict[Coding, int]
     surprises: np.ndarray
     usual: np.ndarray  # of each fitting row, had its group been left out
 
@@ -42,65 +35,40 @@ def fit_outcomes(columns: list[Column], rows: np.ndarray, groups: np.ndarray, pa
     gap_surprises = np.where(gaps > 0, gap_surprises - np.log(np.count_nonzero(gaps) + 1), gap_surprises)
     lone_rows = _lone_rows(columns, rows)
     rows, groups = rows[:MAX_ROWS], groups[:MAX_ROWS]
-    codings = [
-        coding for index, column in enumerate(columns) if (coding := _coding(index, column, len(rows)))
-    ]
-
-    def build(tables: list[_Table]) -> Outcomes:
-        strides = [[table.strides.get(place, 0) for table in tables] for place in range(len(codings))]
-        starts = np.cumsum([0, *(table.surprises.size for table in tables)])[:-1]
-        indices, origins, gains, tolerances, last = torch.tensor(
-            np.array(codings, dtype=np.float64).reshape(-1, 5).T.copy()
-        )
-        return Outcomes(
-            torch.tensor(gap_surprises).float(),
-            indices.long(),
-            origins,
-            gains,
-            tolerances,
-            last,
-            strides=torch.tensor(strides).double(),
-            starts=torch.tensor(starts).double(),
-            table=torch.tensor(np.concatenate([[], *(table.surprises.ravel() for table in tables)])).float(),
-        )
-
-    codes = build([]).codes(torch.tensor(rows)).long().numpy().T
-    sizes = [coding.last + 3 for coding in codings]
+    codings = (by_value(index, column, len(rows)) for index, column in enumerate(columns))
+    codes = encode([coding for coding in codings if coding], rows)
     tables = [
-        _single(place, codes[place], sizes[place], groups, prior + lone_rows * (column.kind == "number"))
-        for place, coding in enumerate(codings)
+        _single(coding, own, groups, prior + lone_rows * (column.kind == "number"))
+        for coding, own in codes.items()
         if not (column := columns[coding.column]).continuous
     ]
     if paired:
-        varied = [place for place, coding in enumerate(codings) if coding.last > 0]
-        varied.sort(key=lambda place: columns[codings[place].column].kind != "category")
-        amounts = {place for place in varied if columns[codings[place].column].continuous}
-        tables += _pairs(
-            varied[:MAX_PAIRED_COLUMNS], amounts, codes[:, :PAIR_ROWS], sizes, groups[:PAIR_ROWS]
-        )
+        varied = [coding for coding in codes if coding.last > 0]
+        varied.sort(key=lambda coding: columns[coding.column].kind != "category")
+        codes = {coding: codes[coding][:PAIR_ROWS] for coding in varied[:MAX_PAIRED_COLUMNS]}
+        amounts = {coding for coding in codes if columns[coding.column].continuous}
+        tables += _pairs(codes, amounts, groups[:PAIR_ROWS])
+        exclusions = find_exclusions(columns, rows[:PAIR_ROWS], codes)
+        tables += [_excluding(exclusion, groups[:PAIR_ROWS], prior) for exclusion in exclusions]
     if tables:
         # Together the tables may raise few of the false alarms, or rare categories would use them all up.
         usual = np.max([table.usual[:USUAL_ROWS] for table in tables], 0)
         excess = max(0.0, np.quantile(usual, 0.99) - USUAL_TOP)
         for table in tables:
             table.surprises[table.surprises < NEVER_SEEN] -= excess
-    return build(tables)
+    return _build(gap_surprises, tables)
 
 
-def _coding(index: int, column: Column, rows: int) -> _Coding | None:
-    """The code that pools rare categories counts as unknown, so it is as surprising as it is rare."""
-    if column.kind == "category":
-        return _Coding(index, 0.0, 1.0, 0.0, len(column.categories) - 1) if column.categories else None
-    values = column.levels + column.edges
-    low, high = (min(values), max(values)) if values else (np.inf, np.inf)
-    if column.continuous or len(values) > 2:
-        few = not column.continuous or (column.decimals == 0 and high - low < min(MAX_CODES, rows / 8))
-        return _Coding(index, low, 1.0, 0.0, int(high - low)) if few else None
-    if not values:  # always empty, so any number is unknown
-        return _Coding(index, 0.0, 1.0, -1.0, 0)
-    step = high - low or max(abs(low), 1.0)
-    slack = float(np.max(np.subtract(*column.level_ranges()[::-1])))
-    return _Coding(index, low, 1 / step, slack / step + 1e-15, len(values) - 1)
+def _build(gap_surprises: np.ndarray, tables: list[_Table]) -> Outcomes:
+    codings = list(dict.fromkeys(coding for table in tables for coding in table.strides))
+    strides = [[table.strides.get(coding, 0) for table in tables] for coding in codings]
+    return Outcomes(
+        torch.tensor(gap_surprises).float(),
+        *as_tensors(codings),
+        torch.tensor(strides).double(),
+        torch.tensor(np.cumsum([0, *(table.surprises.size for table in tables)])[:-1]).double(),
+        torch.tensor(np.concatenate([[], *(table.surprises.ravel() for table in tables)])).float(),
+    )
 
 
 def _lone_rows(columns: list[Column], rows: np.ndarray) -> int:
@@ -136,18 +104,23 @@ def _surprises(shares: np.ndarray, seen: np.ndarray, usual: np.ndarray, prior: f
     return weighed(np.where(seen, np.minimum(nats, np.log(usual[len(usual) // 2] / shares) + 1), nats))
 
 
-def _single(place: int, codes: np.ndarray, size: int, groups: np.ndarray, prior: float) -> _Table:
+def _single(coding: Coding, codes: np.ndarray, groups: np.ndarray, prior: float) -> _Table:
+    size = coding.size
     counts, others = np.bincount(codes, minlength=size), _in_other_groups(codes, groups)
     counts[-2], others[codes == size - 2] = 0, 0
     others[codes == size - 1] = counts[-1] = len(codes)  # gaps have their own surprises
     usual = np.sort(others + PRIOR)
     surprises = _surprises(counts + PRIOR, counts > 0, usual, prior)
-    return _Table({place: 1}, surprises, _surprises(others + PRIOR, others > 0, usual, prior))
+    return _Table({coding: 1}, surprises, _surprises(others + PRIOR, others > 0, usual, prior))
 
 
-def _pairs(
-    places: list[int], amounts: set[int], codes: np.ndarray, sizes: list[int], groups: np.ndarray
-) -> list[_Table]:
+def _excluding(exclusion: Exclusion, groups: np.ndarray, prior: float) -> _Table:
+    nats = weighed(np.log(len(np.unique(groups)) / (len(np.unique(groups[exclusion.strays])) + prior)))
+    strides = {exclusion.first: exclusion.second.size, exclusion.second: 1}
+    return _Table(strides, nats * exclusion.is_excluded, nats * exclusion.strays)
+
+
+def _pairs(codes: dict[Coding, np.ndarray], amounts: set[Coding], groups: np.ndarray) -> list[_Table]:
     """Tables for the pairs of columns that rule out most of each other's values.
 
     A pair of values is judged by its share of the rows that hold the rarer of the two. `amounts` are
@@ -155,12 +128,12 @@ def _pairs(
     """
     if len(groups) < LEAST_PAIR_ROWS:
         return []
-    totals = {place: np.bincount(codes[place], minlength=sizes[place]) for place in places}
-    others = {place: _in_other_groups(codes[place], groups) for place in places}
+    totals = {coding: np.bincount(own, minlength=coding.size) for coding, own in codes.items()}
+    others = {coding: _in_other_groups(own, groups) for coding, own in codes.items()}
 
-    def judge(a: int, b: int, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        keys = codes[a] * sizes[b] + codes[b]
-        counts = np.bincount(keys, minlength=sizes[a] * sizes[b])[first * sizes[b] + second]
+    def judge(a: Coding, b: Coding, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        keys = codes[a] * b.size + codes[b]
+        counts = np.bincount(keys, minlength=a.size * b.size)[first * b.size + second]
         left_out = _in_other_groups(keys, groups)
         own = (left_out + PRIOR) / (np.minimum(others[a], others[b]) + 1)
         shares, usual = (counts + PRIOR) / (np.minimum(totals[a][first], totals[b][second]) + 1), np.sort(own)
@@ -168,22 +141,20 @@ def _pairs(
             own[:USUAL_ROWS], left_out[:USUAL_ROWS] > 0, usual
         )
 
-    def are_codes(a: int, b: int) -> bool:
+    def are_codes(a: Coding, b: Coding) -> bool:
         if amounts.isdisjoint((a, b)):
             return True
-        counts = np.bincount(codes[a] * sizes[b] + codes[b], minlength=sizes[a] * sizes[b]).reshape(
-            sizes[a], -1
-        )
+        counts = np.bincount(codes[a] * b.size + codes[b], minlength=a.size * b.size).reshape(a.size, -1)
         return bool(max(counts.max(0).sum(), counts.max(1).sum()) >= DECIDED * len(groups))
 
     powers = {
-        (a, b): np.mean(judge(a, b, codes[a, :1000], np.roll(codes[b, :1000], 1))[0] > RULE_NATS)
-        for a, b in combinations(places, 2)
+        (a, b): np.mean(judge(a, b, codes[a][:1000], np.roll(codes[b][:1000], 1))[0] > RULE_NATS)
+        for a, b in combinations(codes, 2)
         if are_codes(a, b)
     }
     tables: list[_Table] = []
     for a, b in sorted(powers, key=lambda pair: -powers[pair])[:MAX_PAIRS]:
         room = MAX_PAIR_CELLS - sum(table.surprises.size for table in tables)
-        if powers[a, b] >= LEAST_POWER and sizes[a] * sizes[b] <= room:
-            tables.append(_Table({a: sizes[b], b: 1}, *judge(a, b, *np.indices((sizes[a], sizes[b])))))
+        if powers[a, b] >= LEAST_POWER and a.size * b.size <= room:
+            tables.append(_Table({a: b.size, b: 1}, *judge(a, b, *np.indices((a.size, b.size)))))
     return tables
