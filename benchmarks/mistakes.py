@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from flowgauge import FlowDetector
-from tests.tables import invoices
+from tests.tables import invoices, parcel_mistakes, parcels
 
 NOISE = 0.02
 CURVES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
@@ -81,6 +81,12 @@ def orders(random: np.random.Generator) -> Iterator[Case]:
     yield Case("orders with gaps and 3 of each mistake", dirty, fresh, order_mistakes(fresh))
 
 
+def rules(random: np.random.Generator) -> Iterator[Case]:
+    fresh = parcels(2000, random)
+    for count in (600, 3000):
+        yield Case(f"{count} parcels", parcels(count, random), fresh, parcel_mistakes(fresh))
+
+
 def adult(data: Path) -> Iterator[Case]:
     frame = pd.read_csv(data / "adult" / "adult.csv", skipinitialspace=True)
     fresh = frame[-2000:]
@@ -133,6 +139,7 @@ def main() -> None:
         *adult(options.data),
         *taxis(options.data, random),
         *orders(random),
+        *rules(random),
     )
     for case in cases:
         if options.only in case.name:

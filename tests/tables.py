@@ -45,3 +45,45 @@ def invoices(count, seed=0):
             "stars": random.integers(1, 6, count),
         }
     )
+
+
+def parcels(count, seed=0):
+    """Rows in which one column decides something about another."""
+    random = np.random.default_rng(seed)
+    status = random.choice(["sent", "delivered", "returned"], count, p=[0.25, 0.6, 0.15])
+    pays_cash, kilos = random.random(count) < 0.3, random.lognormal(0, 1, count)
+    north, east = random.normal(size=(2, count)) * np.where(random.random(count) < 0.2, np.nan, 1)
+    prices = np.random.default_rng(0).lognormal(3, 1, 60).round(2)
+    product, code = random.integers(60, size=count), random.choice([200, 304, 404], count, p=[0.7, 0.2, 0.1])
+    return pd.DataFrame(
+        {
+            "status": status,
+            "refund": np.where(status == "returned", random.lognormal(3, 1, count).round(2), np.nan),
+            "payment": np.where(pays_cash, "cash", "card"),
+            "tip": random.gamma(3, size=count).round(2) * (~pays_cash & (random.random(count) < 0.6)),
+            "kilos": kilos,
+            "size": np.digitize(kilos, [0.5, 2, 4]),
+            "is_heavy": kilos > 1.5,
+            "north": north,
+            "east": east,
+            "product": [f"p{number}" for number in product],
+            "price": prices[product],
+            "code": code,
+            "bytes": random.lognormal(8, 1, count).round() * (code != 304),
+        }
+    )
+
+
+def parcel_mistakes(rows):
+    return {
+        "refund": rows[rows["status"] == "delivered"].assign(refund=20.0),
+        "no refund": rows[rows["status"] == "returned"].assign(refund=np.nan),
+        "cash tip": rows[rows["payment"] == "cash"].assign(tip=2.5),
+        "size": rows[rows["size"] == 3].assign(size=2),
+        "flag": rows.assign(is_heavy=~rows["is_heavy"]),
+        "half a place": rows.dropna(subset="east").assign(north=np.nan),
+        "price": rows.assign(price=rows["price"] * 1.3),
+        "another's price": rows.assign(price=np.roll(rows["price"], 1)),
+        "new code": rows[rows["code"] == 200].assign(code=201),
+        "bytes": rows[rows["code"] == 304].assign(bytes=3000),
+    }

@@ -67,6 +67,17 @@ def test_a_model_of_every_format_opens_and_answers_the_same(format_version):
     np.testing.assert_allclose(scores.detach(), expected["score"], rtol=1e-4, atol=1e-4)
 
 
+def test_a_saved_price_list_opens_and_rebuilds_with_the_same_scores():
+    folder = Path(__file__).with_name("formats") / "5-lookups"
+    expected, detector = json.loads((folder / "expected.json").read_text()), flowgauge.load(folder)
+    manifest, files = store.read(folder)
+    rebuilt = rebuild(manifest, safetensors.torch.load(files[store.WEIGHTS]))
+    rows = detector.model_.schema.from_json(expected["rows"])
+    for scores in detector.model_.score(rows), rebuilt.score(torch.tensor(rows)).detach():
+        np.testing.assert_allclose(scores, expected["score"], rtol=1e-4, atol=1e-4)
+    assert detector.predict(expected["rows"]).tolist() == [1, -1]
+
+
 @pytest.mark.parametrize("kind", ["series", "text", "defects"])
 def test_a_saved_model_of_another_kind_opens_and_answers_the_same(kind):
     folder = Path(__file__).with_name("formats") / f"3-{kind}"

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from flowgauge.models.table.density.codec import Cells
 from flowgauge.models.table.scoring.features import Features, Ranges, arcsinh
 from flowgauge.models.table.scoring.limits import Limits
+from flowgauge.models.table.scoring.lookups import Lookups
 from flowgauge.models.table.scoring.magnitudes import Magnitudes
 from flowgauge.models.table.scoring.marginals import Marginals
 from flowgauge.models.table.scoring.neighbours import Landmarks, Neighbourhood, References, squared_length
@@ -98,7 +99,7 @@ class EnsembleScorer(nn.Module):
     """The score is in nats: about exp(-score) of normal rows score higher.
 
     `levels` puts the parts on one scale, where they are fused. `surprises` turns that, the overshoot and
-    any slack into nats, and the largest of these, the `outcomes`, the `orders` and the `limits` decides.
+    any slacks into nats, and the largest of these, the `outcomes`, the `orders` and the `limits` decides.
     The density is not used, so an engine for the score alone skips it. The contract is that of
     `LikelihoodScorer`.
     """
@@ -119,11 +120,12 @@ class EnsembleScorer(nn.Module):
         orders: Orders | None,
         magnitudes: Magnitudes | None,
         limits: Limits | None,
+        lookups: Lookups | None,
     ) -> None:
         super().__init__()
         self.features, self.space, self.parts, self.levels = features, space, parts, levels
         self.ranges, self.relations, self.surprises, self.outcomes = ranges, relations, surprises, outcomes
-        self.orders, self.magnitudes, self.limits = orders, magnitudes, limits
+        self.orders, self.magnitudes, self.limits, self.lookups = orders, magnitudes, limits, lookups
 
     @classmethod
     def from_state(cls, state: dict[str, Tensor]) -> "EnsembleScorer":
@@ -148,6 +150,7 @@ class EnsembleScorer(nn.Module):
             build(Orders, "orders"),
             build(Magnitudes, "magnitudes"),
             build(Limits, "limits"),
+            build(Lookups, "lookups"),
         )
 
     def forward(self, rows: Tensor, cells: Cells, log_prob: Tensor, unseen: Tensor, far: Tensor) -> Tensor:
@@ -160,7 +163,7 @@ class EnsembleScorer(nn.Module):
         return ((nats * 2).logsumexp(1) / 2 + beyond * self.nats_per_fold).double()
 
     def evidence(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The parts, the overshoot and any slack, the nats of broken rules, and the e-folds out of reach."""
+        """The parts, the overshoot and any slacks, the nats of broken rules, and the e-folds out of reach."""
         features = self.features(rows)
         robust, points, beyond = self.space(features)
         parts = self.parts(features, robust, points)
@@ -170,6 +173,8 @@ class EnsembleScorer(nn.Module):
             features, robust = torch.cat([features, logs], 1), torch.cat([robust, logs], 1)
         if self.relations is not None:
             guards.append(self.relations(features))
+        if self.lookups is not None:
+            guards.append(self.lookups(rows, robust))
         if self.orders is not None:
             rules.append(self.orders(rows))
         if self.limits is not None:

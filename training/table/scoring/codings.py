@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -11,6 +12,7 @@ from flowgauge.models.table.column import Column
 from flowgauge.models.table.scoring.outcomes import codes_of
 
 MAX_CODES = 1024  # a column of whole numbers within such a range may hold codes, and is paired too
+FEW_VALUES = 32
 
 
 class Coding(NamedTuple):
@@ -27,6 +29,10 @@ class Coding(NamedTuple):
         """With the codes for any other value and for a gap."""
         return self.last + 3
 
+    def fills(self, rows: int) -> bool:
+        """Whether so many rows could show each code several times."""
+        return self.last < rows / 8
+
 
 def as_tensors(codings: Sequence[Coding]) -> tuple[Tensor, ...]:
     columns, *others = torch.tensor(np.array(codings, dtype=np.float64).reshape(-1, 5).T.copy())
@@ -38,20 +44,26 @@ def encode(codings: Sequence[Coding], rows: np.ndarray) -> dict[Coding, np.ndarr
     return dict(zip(codings, codes.long().numpy().T.copy(), strict=True))
 
 
-def by_value(index: int, column: Column, rows: int) -> Coding | None:
+def by_value(index: int, column: Column, cells: np.ndarray) -> Coding | None:
     """The code that pools rare categories counts as unknown, so it is as surprising as it is rare."""
     if column.kind == "category":
         return Coding(index, 0.0, 1.0, 0.0, len(column.categories) - 1) if column.categories else None
     values = column.levels + column.edges
     low, high = (min(values), max(values)) if values else (np.inf, np.inf)
+    if column.continuous and not (column.decimals == 0 and high - low < MAX_CODES):
+        return None
     if column.continuous or len(values) > 2:
-        few = not column.continuous or (column.decimals == 0 and high - low < min(MAX_CODES, rows / 8))
-        return Coding(index, low, 1.0, 0.0, int(high - low)) if few else None
+        coding = Coding(index, low, 1.0, 0.0, int(high - low))
+        return coding if not column.continuous or coding.fills(len(cells)) or has_few_values(cells) else None
     if not values:  # always empty, so any number is unknown
         return by_gap(index)
     step = high - low or max(abs(low), 1.0)
     slack = float(np.max(np.subtract(*column.level_ranges()[::-1])))
     return Coding(index, low, 1 / step, slack / step + 1e-15, len(values) - 1)
+
+
+def has_few_values(cells: np.ndarray) -> bool:
+    return len(pd.unique(cells)) <= min(FEW_VALUES, len(cells) / 16)
 
 
 def by_gap(index: int) -> Coding:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from flowgauge.models.table.column import Column
-from flowgauge.training.table.scoring.codings import Coding, by_cut, by_gap, by_zero, encode
+from flowgauge.training.table.scoring.codings import Coding, by_cut, by_gap, by_zero, encode, has_few_values
 
-MAX_NUMBERS, MAX_VALUES, MAX_EXCLUSIONS = 64, 32, 16
+MAX_NUMBERS, MAX_EXCLUSIONS = 64, 16
 TRIAL_ROWS = 400  # on which a threshold must show, before it is sought among all rows
 # Rows that would hold a pair of codes if the columns were independent. A clean cut is evidence of its own.
 LEAST_EXPECTED, LEAST_EXPECTED_AT_CUT = 12, 3
@@ -33,11 +33,11 @@ def find_exclusions(
 ) -> list[Exclusion]:
     """`codes` holds those of the columns that may be discrete."""
     numbers = [index for index, column in enumerate(columns) if column.continuous][:MAX_NUMBERS]
-    few = [coding for coding, own in codes.items() if np.count_nonzero(np.bincount(own)) <= MAX_VALUES]
-    labels = [coding for coding in few if not columns[coding.column].continuous]
+    few = [coding for coding, own in codes.items() if has_few_values(own)]
     gaps = [by_gap(index) for index in numbers if columns[index].missing]
     zeros = [by_zero(index) for index in numbers if 0 in columns[index].levels]
-    pairs = [*product(labels, gaps + zeros), *combinations(gaps, 2)]
+    pairs = [*product(few, gaps + zeros), *combinations(gaps, 2)]
+    pairs = [(first, second) for first, second in pairs if first.column != second.column]
     for coding, index in product(few, numbers):
         own, values = codes[coding], rows[:, index]
         if index != coding.column and any(_cuts(own[:TRIAL_ROWS], values[:TRIAL_ROWS], 3 * MOST_STRAYS)):

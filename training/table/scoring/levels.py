@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -94,14 +95,14 @@ def _knots(logs: Tensor) -> Tensor:
     return torch.cat([quantiles, quantiles[:, -1:] + STEPS_BEYOND], 1)
 
 
-def fit_surprises(fused: Tensor, slacks: Tensor | None, overshoot_nats: float, damping: float) -> Curves:
-    """Nats for the fused parts, the overshoot and any slack.
+def fit_surprises(fused: Tensor, slacks: Sequence[Tensor], overshoot_nats: float, damping: float) -> Curves:
+    """Nats for the fused parts, the overshoot and any slacks.
 
-    The last two only stand guard. They are held back so far that normal rows seldom score by them.
+    All but the first only stand guard. They are held back so far that normal rows seldom score by them.
     """
     curves = [_fused_curve(fused), _overshoot_curve(overshoot_nats)]
-    floors, knots, heights = zip(*curves, *([] if slacks is None else [_slack_curve(slacks)]), strict=True)
-    gains = torch.tensor([damping, 1.0, damping])[: len(floors), None]
+    floors, knots, heights = zip(*curves, *map(_slack_curve, slacks), strict=True)
+    gains = torch.tensor([damping, 1.0, *[damping] * len(slacks)])[:, None]
     return Curves(torch.tensor(floors), torch.stack(knots), torch.stack(heights) * gains)
 
 

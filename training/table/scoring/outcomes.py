@@ -8,7 +8,7 @@ import torch
 
 from flowgauge.models.table.column import Column
 from flowgauge.models.table.scoring.outcomes import Outcomes
-from flowgauge.training.table.scoring.codings import Coding, as_tensors, by_value, encode
+from flowgauge.training.table.scoring.codings import Coding, as_tensors, by_value, encode, has_few_values
 from flowgauge.training.table.scoring.exclusions import Exclusion, find_exclusions
 
 MAX_ROWS = 200_000
@@ -17,6 +17,7 @@ LEAST_PAIR_ROWS, PAIR_ROWS, USUAL_ROWS = 300, 30_000, 4096
 PRIOR = 0.1  # how many rows are taken to show what none did
 ONE_PERCENT = np.log(100)
 USUAL_TOP, NEVER_SEEN = 3.5, 10.0  # nats; chosen on the taxi trips of `benchmarks.mistakes`
+SPARSE = 3  # whole numbers may be codes if they span this many times as many values as they take
 DECIDED = 0.97  # the share of rows in which one column must tell the other's value
 RULE_NATS, LEAST_POWER = 6.0, 0.03  # a pair is kept if this share of mismatched rows are so surprising
 
@@ -35,7 +36,7 @@ def fit_outcomes(columns: list[Column], rows: np.ndarray, groups: np.ndarray, pa
     gap_surprises = np.where(gaps > 0, gap_surprises - np.log(np.count_nonzero(gaps) + 1), gap_surprises)
     lone_rows = _lone_rows(columns, rows)
     rows, groups = rows[:MAX_ROWS], groups[:MAX_ROWS]
-    codings = (by_value(index, column, len(rows)) for index, column in enumerate(columns))
+    codings = (by_value(index, column, rows[:, index]) for index, column in enumerate(columns))
     codes = encode([coding for coding in codings if coding], rows)
     tables = [
         _single(coding, own, groups, prior + lone_rows * (column.kind == "number"))
@@ -43,13 +44,7 @@ def fit_outcomes(columns: list[Column], rows: np.ndarray, groups: np.ndarray, pa
         if not (column := columns[coding.column]).continuous
     ]
     if paired:
-        varied = [coding for coding in codes if coding.last > 0]
-        varied.sort(key=lambda coding: columns[coding.column].kind != "category")
-        codes = {coding: codes[coding][:PAIR_ROWS] for coding in varied[:MAX_PAIRED_COLUMNS]}
-        amounts = {coding for coding in codes if columns[coding.column].continuous}
-        tables += _pairs(codes, amounts, groups[:PAIR_ROWS])
-        exclusions = find_exclusions(columns, rows[:PAIR_ROWS], codes)
-        tables += [_excluding(exclusion, groups[:PAIR_ROWS], prior) for exclusion in exclusions]
+        tables += _joint_tables(columns, rows, codes, groups, prior)
     if tables:
         # Together the tables may raise few of the false alarms, or rare categories would use them all up.
         usual = np.max([table.usual[:USUAL_ROWS] for table in tables], 0)
@@ -57,6 +52,25 @@ def fit_outcomes(columns: list[Column], rows: np.ndarray, groups: np.ndarray, pa
         for table in tables:
             table.surprises[table.surprises < NEVER_SEEN] -= excess
     return _build(gap_surprises, tables)
+
+
+def _joint_tables(
+    columns: list[Column], rows: np.ndarray, codes: dict[Coding, np.ndarray], groups: np.ndarray, prior: float
+) -> list[_Table]:
+    """The tables that look at two columns, or at whole numbers as if they were codes."""
+    amounts = {coding for coding in codes if columns[coding.column].continuous}
+    tables = [
+        _between(coding, own, groups, prior)
+        for coding, own in codes.items()
+        if coding in amounts and has_few_values(own) and coding.last >= SPARSE * len(np.unique(own))
+    ]
+    varied = [coding for coding in codes if coding.last > 0]
+    varied.sort(key=lambda coding: columns[coding.column].kind != "category")
+    rows, groups = rows[:PAIR_ROWS], groups[:PAIR_ROWS]
+    codes = {coding: codes[coding][:PAIR_ROWS] for coding in varied[:MAX_PAIRED_COLUMNS]}
+    dense = {coding: own for coding, own in codes.items() if coding not in amounts or coding.fills(len(rows))}
+    tables += _pairs(dense, amounts, groups)
+    return tables + [_excluding(each, groups, prior) for each in find_exclusions(columns, rows, codes)]
 
 
 def _build(gap_surprises: np.ndarray, tables: list[_Table]) -> Outcomes:
@@ -112,6 +126,15 @@ def _single(coding: Coding, codes: np.ndarray, groups: np.ndarray, prior: float)
     usual = np.sort(others + PRIOR)
     surprises = _surprises(counts + PRIOR, counts > 0, usual, prior)
     return _Table({coding: 1}, surprises, _surprises(others + PRIOR, others > 0, usual, prior))
+
+
+def _between(coding: Coding, codes: np.ndarray, groups: np.ndarray, prior: float) -> _Table:
+    """For whole numbers that are really codes, such as an HTTP status: any new one between the known ones."""
+    is_lone = (_in_other_groups(codes, groups) == 0) & (codes <= coding.last)
+    nats = weighed(np.log(len(np.unique(groups)) / (len(np.unique(groups[is_lone])) + prior)))
+    is_new = np.bincount(codes, minlength=coding.size) == 0
+    is_new[-2:] = False
+    return _Table({coding: 1}, nats * is_new, nats * is_lone)
 
 
 def _excluding(exclusion: Exclusion, groups: np.ndarray, prior: float) -> _Table:

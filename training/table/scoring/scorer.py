@@ -14,6 +14,7 @@ from flowgauge.models.table.scoring.ensemble import EMBEDDING_PARTS, PARTS, Ense
 from flowgauge.models.table.scoring.features import Features
 from flowgauge.models.table.scoring.likelihood import LikelihoodScorer
 from flowgauge.models.table.scoring.limits import Limits
+from flowgauge.models.table.scoring.lookups import Lookups
 from flowgauge.models.table.scoring.magnitudes import Magnitudes
 from flowgauge.models.table.scoring.marginals import Marginals
 from flowgauge.models.table.scoring.neighbours import Neighbourhood
@@ -23,6 +24,7 @@ from flowgauge.training.table.scoring import levels
 from flowgauge.training.table.scoring.emphasis import fit_emphasis
 from flowgauge.training.table.scoring.features import fit_features, fit_ranges, fit_space, shared_unit
 from flowgauge.training.table.scoring.limits import fit_limits
+from flowgauge.training.table.scoring.lookups import fit_lookups
 from flowgauge.training.table.scoring.magnitudes import fit_magnitudes
 from flowgauge.training.table.scoring.marginals import fit_marginals
 from flowgauge.training.table.scoring.neighbours import (
@@ -58,7 +60,8 @@ class _ColumnGuards(NamedTuple):
     magnitudes: Magnitudes | None = None
     limits: Limits | None = None
     relations: Relations | None = None
-    slacks: Tensor | None = None  # of the fitting rows
+    lookups: Lookups | None = None
+    slacks: tuple[Tensor, ...] = ()  # of the fitting rows, for each of the last two that there is
 
 
 def scores_by_likelihood(columns: list[Column], options: Options) -> bool:
@@ -135,6 +138,7 @@ def fit_ensemble(
         orders=None if embedding else fit_orders(columns, rows, groups),
         magnitudes=guards.magnitudes,
         limits=guards.limits,
+        lookups=guards.lookups,
     )
     return Ensemble(scorer, usual)
 
@@ -147,9 +151,13 @@ def _fit_column_guards(
     related = torch.cat([features(rows), logs], 1)
     relations = fit_relations(columns, features, related, magnitudes)
     limits = fit_limits(robust, logs, features.negatives(rows), groups)
-    if relations is None:
-        return _ColumnGuards(None if limits is None else magnitudes, limits)
-    return _ColumnGuards(magnitudes, limits, relations, relations(related))
+    lookups, lookup_slacks = fit_lookups(columns, features, sample, robust, groups)
+    slacks = (None if relations is None else relations(related), lookup_slacks)
+    if relations is None and limits is None:
+        magnitudes = None
+    return _ColumnGuards(
+        magnitudes, limits, relations, lookups, tuple(one for one in slacks if one is not None)
+    )
 
 
 def _has_one_length(rows: np.ndarray) -> bool:

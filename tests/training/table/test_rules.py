@@ -1,4 +1,4 @@
-"""Rules between a discrete column and a number: its gaps, its zeros, and thresholds that decide a class."""
+"""Rules between a discrete column and a number: gaps, zeros, thresholds, list prices and numeric codes."""
 
 import numpy as np
 import pandas as pd
@@ -10,38 +10,11 @@ from hypothesis import strategies as st
 import flowgauge
 from flowgauge.models.engines.engine import agree
 from flowgauge.training.table.scoring.codings import by_cut, encode
+from tests.tables import parcel_mistakes, parcels
 from tests.training.table.test_scoring import fit
 
-
-def parcels(count, seed=0):
-    random = np.random.default_rng(seed)
-    status = random.choice(["sent", "delivered", "returned"], count, p=[0.25, 0.6, 0.15])
-    pays_cash, kilos = random.random(count) < 0.3, random.lognormal(0, 1, count)
-    north, east = random.normal(size=(2, count)) * np.where(random.random(count) < 0.2, np.nan, 1)
-    return pd.DataFrame(
-        {
-            "status": status,
-            "refund": np.where(status == "returned", random.lognormal(3, 1, count).round(2), np.nan),
-            "payment": np.where(pays_cash, "cash", "card"),
-            "tip": random.gamma(3, size=count).round(2) * (~pays_cash & (random.random(count) < 0.6)),
-            "kilos": kilos,
-            "size": np.digitize(kilos, [0.5, 2, 4]),
-            "is_heavy": kilos > 1.5,
-            "north": north,
-            "east": east,
-        }
-    )
-
-
 FRESH = parcels(2000, seed=1)
-MISTAKES = {
-    "refund": FRESH[FRESH["status"] == "delivered"].assign(refund=20.0),
-    "no refund": FRESH[FRESH["status"] == "returned"].assign(refund=np.nan),
-    "cash tip": FRESH[FRESH["payment"] == "cash"].assign(tip=2.5),
-    "size": FRESH[FRESH["size"] == 3].assign(size=2),
-    "flag": FRESH.assign(is_heavy=~FRESH["is_heavy"]),
-    "half a place": FRESH.dropna(subset="east").assign(north=np.nan),
-}
+MISTAKES = parcel_mistakes(FRESH)
 
 
 @pytest.fixture(scope="module", params=[600, 3000])
@@ -65,9 +38,22 @@ def test_a_few_wrong_flags_in_training_do_not_excuse_the_next():
     assert np.mean(fit(rows).predict(MISTAKES["flag"]) == -1) > 0.95
 
 
+def test_a_new_product_or_a_missing_price_breaks_no_price_list():
+    rows = parcels(3000)
+    rows.loc[::20, "product"] = [f"only once {number}" for number in range(150)]
+    rows.loc[1::20, "price"] = np.nan
+    detector = fit(rows)
+    assert np.mean(detector.predict(MISTAKES["price"]) == -1) > 0.9
+    for excused in FRESH.assign(product="new"), FRESH.assign(price=np.nan):
+        assert np.mean(detector.predict(excused) == -1) < 0.05
+
+
 def test_every_engine_judges_the_rules_as_torch_does(detector, tmp_path):
     model = flowgauge.load(detector.save(tmp_path), device="cpu").model_
     wild = FRESH[:50].assign(kilos=np.resize([1e308, -1e308, np.nan, 1.5, 0], 50))
+    wild = wild.assign(
+        price=np.resize([np.nan, 1e308, 3], 50), product=np.resize(["new", None, "p1", "p2"], 50)
+    )
     rows = model.schema.from_python(pd.concat([wild, *(rows[:50] for rows in MISTAKES.values())]))
     wanted = detector.model_.module.score(torch.tensor(rows)).numpy()
     assert np.isfinite(wanted).all() and agree([model.score(rows)], [wanted])
