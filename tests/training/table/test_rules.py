@@ -4,12 +4,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import flowgauge
 from flowgauge.models.engines.engine import agree
+from flowgauge.training.options import Options
+from flowgauge.training.table.fitting import Fitter
 from flowgauge.training.table.scoring.codings import by_cut, encode
+from flowgauge.training.table.scoring.levels import learnt_weights
+from flowgauge.training.table.scoring.scorer import fit_ensemble
+from flowgauge.training.table.selection.examples import read_examples
 from tests.tables import parcel_mistakes, parcels
 from tests.training.table.test_scoring import fit
 
@@ -66,3 +71,18 @@ def test_a_cut_tells_its_two_sides_from_the_values_between(low, width):
     coding = by_cut(0, low, low + width)
     values = np.array([low - 1e12, low, low + width / 2, low + width, low + 1e12, np.nan])
     assert encode([coding], values[:, None])[coding].tolist() == [0, 0, 1, 2, 2, 4]
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 10**6), st.sampled_from([1e-300, 1.0, 1e300]), st.sampled_from([0.0, 0.5, 0.98]))
+def test_rules_among_any_sizes_and_gaps_give_finite_scores_and_spare_their_own_rows(seed, scale, gaps):
+    random = np.random.default_rng(seed)
+    rows = parcels(300, random)
+    rows[["kilos", "price", "tip"]] *= scale
+    for name in random.choice(rows.columns, 3):
+        rows[name] = rows[name].mask(random.random(300) < gaps)
+    examples = read_examples(rows, Options())
+    fitter = Fitter(examples, np.arange(300), Options())
+    scorer = fit_ensemble(fitter.columns, fitter.rows, 0, learnt_weights()).scorer
+    scores = scorer.score(torch.tensor(fitter.rows))
+    assert scores.isfinite().all() and (scores > 8).double().mean() < 0.05

@@ -73,10 +73,11 @@ def _lookups(
 
     spreads, centres = (values - values.median()).abs().quantile(0.95), centres_of(values)
     is_tight = (values - centres.to_numpy()[codes]).abs().quantile(0.95) < MAX_SLACK * spreads
-    for place in values.columns[is_tight]:
-        own, folds = values[[place]], groups % FOLDS
-        expected = np.stack([centres_of(own[folds != fold])[place] for fold in range(FOLDS)])[folds, codes]
-        distances = np.abs(own[place].to_numpy() - expected)
+    if not is_tight.any():
+        return
+    tight, folds = values.loc[:, is_tight], groups % FOLDS
+    expected = np.stack([centres_of(tight[folds != fold]) for fold in range(FOLDS)])[folds, codes]
+    for place, distances in zip(tight.columns, np.abs(tight.to_numpy() - expected).T, strict=True):
         if np.count_nonzero(known := ~np.isnan(distances)) >= len(codes) / 4:
             usual, rare = np.quantile(distances[known], [0.95, 0.99])
             unit = max(usual, rare / 2, LEAST_SLACK * spreads[place])
