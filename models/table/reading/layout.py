@@ -17,6 +17,7 @@ from flowgauge.models.table.reading.numbers import LETTERS, is_number, split_uni
 from flowgauge.models.table.reading.times import CLOCK, is_date
 
 HEAD_ROWS = 200
+REMEMBERED_CHARS = 50_000  # of a first row
 _PREAMBLES = ("#", "sep=", "```")
 
 
@@ -31,7 +32,8 @@ def find_layout(head: list[list[str]], has_header: bool = False) -> Layout:
     start = _skip_titles(head)
     first, below = head[start], _below(head, start)
     used = [column for column, cells in enumerate(zip(first, *below, strict=True)) if any(cells)]
-    if has_header or _are_words(tuple(first)) or _is_header(first, below):
+    is_short = len("|".join(first)) <= REMEMBERED_CHARS
+    if has_header or (is_short and _are_words(tuple(first))) or _is_header(first, below):
         _refuse_dashes_for_units(below)
         return Layout(start + 1, len(first), {column: first[column] for column in used})
     # Without names only position tells columns apart, so an empty one in the middle keeps its place.
@@ -90,10 +92,9 @@ def _are_words(first: tuple[str, ...]) -> bool:
 
 
 def _is_header(first: list[str], below: list[list[str]]) -> bool:
-    """Of a row that is more than words."""
     is_value, is_word, holds_values = _compare(first, below)
     if not is_value.any():
-        return not holds_values.any()
+        return bool(is_word.any()) or not holds_values.any()
     values = [cell for cell, fits in zip(first, is_value, strict=True) if fits]
     if named := (is_word & holds_values).sum():
         # One word among numbers is a bad cell in the first row, unless they count up, as in "id,1,2,3".
