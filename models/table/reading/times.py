@@ -155,7 +155,7 @@ def _days_by_halves(text: pa.Array, notation: Notation, settle: Settle) -> np.nd
         halves.append((clocks, Notation(has_date=False)))
     if len(halves[0][0].dictionary) == len(text):
         return None
-    microseconds = 0
+    microseconds = np.zeros(len(text))
     for half, own_notation in halves:
         try:
             days = _parse(half.dictionary, own_notation, settle).days

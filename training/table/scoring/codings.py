@@ -34,9 +34,11 @@ class Coding(NamedTuple):
         return self.last < rows / 8
 
 
-def as_tensors(codings: Sequence[Coding]) -> tuple[Tensor, ...]:
-    columns, *others = torch.tensor(np.array(codings, dtype=np.float64).reshape(-1, 5).T.copy())
-    return columns.long(), *others
+def as_tensors(codings: Sequence[Coding]) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    columns, origins, gains, tolerances, last = torch.tensor(
+        np.array(codings, dtype=np.float64).reshape(-1, 5).T.copy()
+    )
+    return columns.long(), origins, gains, tolerances, last
 
 
 def encode(codings: Sequence[Coding], rows: np.ndarray) -> dict[Coding, np.ndarray]:

@@ -128,17 +128,23 @@ def _single(coding: Coding, codes: np.ndarray, groups: np.ndarray, prior: float)
     return _Table({coding: 1}, surprises, _surprises(others + PRIOR, others > 0, usual, prior))
 
 
+def _rarity(marked: np.ndarray, groups: np.ndarray, prior: float) -> np.ndarray:
+    """The surprise of a new group that has a row like the `marked` ones."""
+    share = (len(np.unique(groups[marked])) + prior) / len(np.unique(groups))
+    return weighed(np.array(-np.log(share)))
+
+
 def _between(coding: Coding, codes: np.ndarray, groups: np.ndarray, prior: float) -> _Table:
     """For whole numbers that are really codes, such as an HTTP status: any new one between the known ones."""
     is_lone = (_in_other_groups(codes, groups) == 0) & (codes <= coding.last)
-    nats = weighed(np.log(len(np.unique(groups)) / (len(np.unique(groups[is_lone])) + prior)))
+    nats = _rarity(is_lone, groups, prior)
     is_new = np.bincount(codes, minlength=coding.size) == 0
     is_new[-2:] = False
     return _Table({coding: 1}, nats * is_new, nats * is_lone)
 
 
 def _excluding(exclusion: Exclusion, groups: np.ndarray, prior: float) -> _Table:
-    nats = weighed(np.log(len(np.unique(groups)) / (len(np.unique(groups[exclusion.strays])) + prior)))
+    nats = _rarity(exclusion.strays, groups, prior)
     strides = {exclusion.first: exclusion.second.size, exclusion.second: 1}
     return _Table(strides, nats * exclusion.is_excluded, nats * exclusion.strays)
 
