@@ -52,11 +52,13 @@ def by_value(index: int, column: Column, cells: np.ndarray) -> Coding | None:
         return Coding(index, 0.0, 1.0, 0.0, len(column.categories) - 1) if column.categories else None
     values = column.levels + column.edges
     low, high = (min(values), max(values)) if values else (np.inf, np.inf)
-    if column.continuous and not (column.decimals == 0 and high - low < MAX_CODES):
-        return None
-    if column.continuous or len(values) > 2:
+    if column.continuous:
+        if not (column.decimals == 0 and high - low < MAX_CODES):
+            return None
         coding = Coding(index, low, 1.0, 0.0, int(high - low))
-        return coding if not column.continuous or coding.fills(len(cells)) or has_few_values(cells) else None
+        return coding if coding.fills(len(cells)) or has_few_values(cells) else None
+    if len(values) > 2:
+        return Coding(index, low, 1.0, 0.0, int(high - low))
     if not values:  # always empty, so any number is unknown
         return by_gap(index)
     step = high - low or max(abs(low), 1.0)

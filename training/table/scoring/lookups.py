@@ -33,11 +33,13 @@ def fit_lookups(
     """The guard, if any number has a lookup, and the slacks of the fitting rows."""
     sources = features.numbers.numpy()
     places = [place for place, index in enumerate(sources) if columns[index].continuous][:MAX_NUMBERS]
-    values = pd.DataFrame(robust[:, places].numpy(), columns=places).mask(np.isnan(rows[:, sources[places]]))
     many = [index for index, column in enumerate(columns) if len(column.categories) >= LEAST_VALUES]
+    if not (places and many):
+        return None, None
+    values = pd.DataFrame(robust[:, places].numpy(), columns=places).mask(np.isnan(rows[:, sources[places]]))
     found = [
         lookup
-        for index in many[: MAX_CATEGORIES if places else 0]
+        for index in many[:MAX_CATEGORIES]
         for lookup in _lookups(index, rows[:, index], len(columns[index].categories), values, groups.numpy())
     ]
     found.sort(key=lambda lookup: lookup.tightness)

@@ -119,7 +119,7 @@ def fit_ensemble(
     robust = space(values)[0]
     guards = _ColumnGuards()
     if not embedding:
-        guards = _fit_column_guards(columns, features, sample, robust, sample_groups)
+        guards = _fit_column_guards(columns, features, sample, values, robust, sample_groups)
     # A new row passes one of the ends with a chance of 2 columns / groups. An embedding's mean little alone.
     handicap = 6.5 if embedding else 2.5
     overshoot_nats = math.log(len(sample_groups.unique()) / (2 * max(1, len(features.numbers)))) - handicap
@@ -144,11 +144,16 @@ def fit_ensemble(
 
 
 def _fit_column_guards(
-    columns: list[Column], features: Features, sample: np.ndarray, robust: Tensor, groups: Tensor
+    columns: list[Column],
+    features: Features,
+    sample: np.ndarray,
+    values: Tensor,
+    robust: Tensor,
+    groups: Tensor,
 ) -> _ColumnGuards:
     rows, magnitudes = torch.tensor(sample), fit_magnitudes(columns, sample)
     logs = robust[:, :0] if magnitudes is None else magnitudes(rows)
-    related = torch.cat([features(rows), logs], 1)
+    related = torch.cat([values, logs], 1)
     relations = fit_relations(columns, features, related, magnitudes)
     limits = fit_limits(robust, logs, features.negatives(rows), groups)
     lookups, lookup_slacks = fit_lookups(columns, features, sample, robust, groups)
