@@ -10,8 +10,9 @@ from flowgauge.training.options import Options
 DEFAULT_HIDDEN = 128
 AUTO_LAYERS = 3
 MAX_SPLINE_NUMBERS = 12
-# Splines on so many rows get a brisk plan, which cost at most 0.1 nats on taxi trips, census records and
-# ADBench's tables. Up to 12 columns in all, a narrower flow did as well too. Affine flows lost up to 2 nats.
+# Splines on so many rows get a brisk plan, which cost about 0.1 nats or less on taxi trips, census
+# records and ADBench's tables. Up to 12 columns in all, a narrower flow did as well too. Affine flows lost
+# up to 2 nats.
 BRISK_ROWS, NARROW_HIDDEN = range(1000, 30_000), 64
 
 
