@@ -36,7 +36,7 @@ from flowgauge.models.table.reading.numbers import decimal_marks, is_number, pla
 from flowgauge.models.table.reading.times import CLOCK, COMPACT, is_date
 from flowgauge.models.table.schema import TableSchema
 from flowgauge.training.options import Options
-from flowgauge.training.table.identifiers import name_words, reason_to_ignore
+from flowgauge.training.table.identifiers import TIMES, name_words, reason_to_ignore
 from flowgauge.training.table.timestamps import time_columns
 from flowgauge.training.threads import MAX_THREADS, in_threads
 
@@ -65,6 +65,8 @@ class Table:
     schema: TableSchema
     rows: np.ndarray
     ignored: dict[str, str]  # column -> why
+    insisted: set[str]  # the columns that stay whatever their values show
+    clock: np.ndarray | None  # the first column of numbers that was left out as a time
 
 
 def interpret(frame: pd.DataFrame, options: Options) -> Table:
@@ -84,6 +86,8 @@ def interpret(frame: pd.DataFrame, options: Options) -> Table:
     columns: list[Column] = []
     values = MatrixBuilder(len(frame))
     earlier: dict[str, Any] = {}
+    insisted: set[str] = set()
+    clock = None
     for position, raw, whole in _in_arrow(frame, names, set(ignored)):
         name = names[position]
         kind = types.get(name) or ("category" if isinstance(raw.dtype, pd.CategoricalDtype) else None)
@@ -93,9 +97,11 @@ def interpret(frame: pd.DataFrame, options: Options) -> Table:
                 field = field_name(name, path)
                 column = Column(field, source=name, path=path, context=name in context)
                 own, numbers = _read(column, cells, kind, settle, evidence, earlier)
-                is_kept = name in types or name in context or any(isinstance(key, int) for key in path)
-                if not is_kept and (reason := reason_to_ignore(own[0], numbers[0])):
+                if name in types or name in context or any(isinstance(key, int) for key in path):
+                    insisted.add(field)
+                if field not in insisted and (reason := reason_to_ignore(own[0], numbers[0])):
                     ignored[field] = reason
+                    clock = numbers[0] if clock is None and reason in TIMES else clock
                 else:
                     columns += own
                     values.extend(numbers)
@@ -106,7 +112,7 @@ def interpret(frame: pd.DataFrame, options: Options) -> Table:
         raise NothingToModelError(ignored)
     _check_names([column.name for column in columns])
     schema = TableSchema(columns, names, not are_positions(list(frame.columns)))
-    return Table(schema, schema.reader.finite(values.build(), place), ignored)
+    return Table(schema, schema.reader.finite(values.build(), place), ignored, insisted, clock)
 
 
 def _in_arrow(

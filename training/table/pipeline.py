@@ -8,13 +8,20 @@ from flowgauge.training.options import Options
 from flowgauge.training.pipeline import Pipeline
 from flowgauge.training.report.marginals import compare_columns, draw_samples
 from flowgauge.training.table.audit import audit_table
-from flowgauge.training.table.selection.examples import Examples, choose_split, drop_copies, read_examples
+from flowgauge.training.table.selection.examples import (
+    Examples,
+    choose_split,
+    drop_copies,
+    drop_running,
+    read_examples,
+)
 from flowgauge.training.table.selection.screening import drop_suspects
 from flowgauge.training.table.train import train_table
 
 
 def open_table(data: TrainingData, options: Options) -> Examples:
-    return drop_suspects(drop_copies(read_examples(data.take_frame(), options)), options)
+    examples = drop_running(read_examples(data.take_frame(), options))
+    return drop_suspects(drop_copies(examples), options)
 
 
 def report_values(model: Model) -> dict[str, Any]:

@@ -16,16 +16,18 @@ from flowgauge.training.data import Selection, column_of, known_anomalies, read_
 from flowgauge.training.near_copies import find_clumps, split_clumps
 from flowgauge.training.options import Options
 from flowgauge.training.split import Split, held_out_size, split_groups, split_in_time, split_rows
-from flowgauge.training.table.column_types import interpret
+from flowgauge.training.table.column_types import Table, interpret
 from flowgauge.training.table.selection.ordering import Order, find_order
 from flowgauge.training.table.selection.repeats import row_hashes, without_copies
+from flowgauge.training.table.selection.running import find_running, goes_one_way
 
 
 @dataclass(frozen=True, kw_only=True)
 class Examples(Selection):
     outline: TableSchema  # it knows only the columns' types so far, and lists every category
     rows: np.ndarray
-    times: np.ndarray | None  # each row's first timestamp, in days
+    times: np.ndarray | None  # numbers that put the rows in the order in which they were recorded
+    insisted: set[str]  # the columns that stay whatever their values show
     anomalies: np.ndarray  # the rows that --label marks, which are not among `rows`
 
     by_row = (*Selection.by_row, "rows", "times")
@@ -55,19 +57,45 @@ def read_examples(frame: pd.DataFrame, options: Options) -> Examples:
         ignored=table.ignored | aside,
         outline=table.schema,
         rows=rows,
-        times=_first_timestamps(frame, table.schema.columns),
+        times=_recording_times(frame, table),
+        insisted=table.insisted,
         anomalies=rows[marked],
     )
     return examples.keep(np.flatnonzero(~marked), "labelled as anomalies")
 
 
-def _first_timestamps(frame: pd.DataFrame, columns: list[Column]) -> np.ndarray | None:
-    """A date alone may as well be a birthday, whose order says nothing of when the row was recorded."""
-    for column in columns:
-        notation = column.notation
-        if column.kind in DATE_KINDS and notation.has_date and notation.has_time and not column.path:
-            return read_moments(to_arrow(column_of(frame, column.source)), notation).days
-    return None
+def _recording_times(frame: pd.DataFrame, table: Table) -> np.ndarray | None:
+    """A date alone may as well be a birthday, so it counts only if the file mostly follows it."""
+    dated = {
+        column.source: column.notation
+        for column in table.schema.columns
+        if column.kind in DATE_KINDS and column.notation.has_date and not column.path
+    }
+    for source, notation in sorted(dated.items(), key=lambda pair: not pair[1].has_time):
+        days = read_moments(to_arrow(column_of(frame, source)), notation).days
+        if notation.has_time or goes_one_way(np.diff(days)):
+            return days
+    return table.clock
+
+
+def drop_running(examples: Examples) -> Examples:
+    outline = examples.outline
+    found = find_running(outline.columns, examples.rows, examples.times)
+    reasons = {outline.columns[index].name: reason for index, reason in found.items()}
+    reasons = {name: reason for name, reason in reasons.items() if name not in examples.insisted}
+    if not reasons:
+        return examples
+    kept = [index for index, column in enumerate(outline.columns) if column.name not in reasons]
+    columns = [outline.columns[index] for index in kept]
+    if all(column.context or column.kind in DATE_KINDS for column in columns):
+        return examples
+    return replace(
+        examples,
+        outline=TableSchema(columns, outline.source_names, outline.named),
+        rows=examples.rows[:, kept],
+        anomalies=examples.anomalies[:, kept],
+        ignored=examples.ignored | reasons,
+    )
 
 
 def drop_copies(examples: Examples) -> Examples:

@@ -1,0 +1,100 @@
+"""Find the columns that run on with time, as an odometer does. Every later row would be out of their range.
+
+A file that is sorted by a measurement looks much the same, so it takes more than the order to leave one out.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from flowgauge.models.table.column import Column
+from flowgauge.training.table.identifiers import ROWS_TO_JUDGE, has_thin_tail, name_words, passes
+
+TOTAL_WORDS = {"total", "cum", "cumulative", "lifetime", "counter", "uptime", "elapsed", "odometer", "meter"}
+ONE_WAY = 0.95  # of a column's moves; the others are resets and glitches
+LEAST_MOVES, LEAST_OWN_MOVES = 5, 20  # in the whole file; for each machine, so that a patient's age stays
+FURTHEST = 0.1  # the share of the values that must have come in one stretch, or the column is a cycle
+SIGNIFICANCE = 5.0  # standard errors
+HEAD_ROWS = 2000  # enough to rule out most columns
+MAX_OWNERS, MAX_OWNED = 16, 256  # the columns that are tried as machines, and as their counters
+
+
+def find_running(columns: Sequence[Column], rows: np.ndarray, times: np.ndarray | None) -> dict[int, str]:
+    """The numbers of such columns, each with the reason. Without `times`, the file's order is tried."""
+    # The time of an export, say, is the same for many rows and gives them no order.
+    order, dated = np.arange(len(rows)), False
+    if times is not None and len(pd.unique(times)) >= ROWS_TO_JUDGE:
+        order, dated = times.argsort(kind="stable"), True
+    head, found = rows[order[:HEAD_ROWS]], {}
+    is_one_way = goes_one_way(np.diff(head, axis=0), spare=2)
+    for index, column in enumerate(columns):
+        if column.kind == "number" and is_one_way[index]:
+            values = rows[order, index]
+            if _runs_on(values) and (dated or _is_no_measurement(column, values[~np.isnan(values)])):
+                found[index] = "a running total or counter: later values would be out of its range"
+        elif dated and len(column.categories) > LEAST_MOVES and passes(rows[order, index]):
+            found[index] = "a label that passes: no value comes back at a later time"
+
+    # A column that runs one way through the whole file does so for every machine too, even if it is sorted.
+    others = [index for index, column in enumerate(columns) if column.kind == "number"][:MAX_OWNED]
+    for owner, index in _by_owner(columns, head, [index for index in others if not is_one_way[index]]):
+        owners = rows[order, owner]
+        if index not in found and (dated or _take_turns(owners)) and _runs_on(rows[order, index], owners):
+            found[index] = f"a running total or counter of each {columns[owner].name!r}"
+    return found
+
+
+def goes_one_way(steps: np.ndarray, least: int = 0, spare: int = 0) -> np.ndarray:
+    """For each column, whether it makes at `least` so many moves one way, and few but `spare` ones back."""
+    back, forth = np.sort([(steps > 0).sum(0), (steps < 0).sum(0)], axis=0)
+    return (forth >= least) & (back - spare <= (1 - ONE_WAY) * (back + forth))
+
+
+def _take_turns(owners: np.ndarray) -> bool:
+    """Whether their rows are mixed, as in a log. In a study, each subject has a block and starts afresh."""
+    return np.count_nonzero(np.diff(owners)) > 4 * len(pd.unique(owners))
+
+
+def _by_owner(columns: Sequence[Column], head: np.ndarray, numbers: list[int]) -> Iterator[tuple[int, int]]:
+    """Pairs of a column that may name machines, and one of the `numbers` that goes one way for each."""
+    owners = [
+        index
+        for index, column in enumerate(columns[:MAX_OWNED])
+        if column.kind in ("category", "number") and 1 < len(pd.unique(head[:, index])) <= len(head) / 4
+    ]
+    owners.sort(key=lambda index: columns[index].kind != "category")
+    for owner in owners[:MAX_OWNERS]:
+        together = head[head[:, owner].argsort(kind="stable")]
+        steps = np.diff(together[:, numbers], axis=0)[np.diff(together[:, owner]) == 0]
+        yield from ((owner, numbers[place]) for place in np.flatnonzero(goes_one_way(steps, LEAST_OWN_MOVES)))
+
+
+def _runs_on(values: np.ndarray, owners: np.ndarray | None = None) -> bool:
+    """Whether the values go one way, for each of their `owners`, and do not come round again."""
+    rows = pd.DataFrame({"value": values, "owner": 0 if owners is None else owners}).dropna()
+    by_owner = rows.groupby("owner")
+    steps = by_owner["value"].diff()
+    least = LEAST_MOVES if owners is None else LEAST_OWN_MOVES * by_owner.ngroups
+    if len(rows) < ROWS_TO_JUDGE or not goes_one_way(steps.to_numpy(), least):
+        return False
+    rows["time"] = by_owner.cumcount() / by_owner["value"].transform("size")
+    ranks = by_owner["value"].rank(method="first", ascending=bool(np.sign(steps).sum() > 0), pct=True)
+    times = rows[ranks > 1 - FURTHEST].groupby("owner")["time"]
+    return bool((times.quantile(0.95) - times.quantile(0.05)).median() < 1.5 * FURTHEST)
+
+
+def _is_no_measurement(column: Column, values: np.ndarray) -> bool:
+    """Whether the name or the steps tell these values from sorted draws."""
+    if has_thin_tail(values):
+        return False
+    if TOTAL_WORDS.intersection(name_words(column.name)):
+        return True
+    steps = np.abs(np.diff(values))
+    if (ties := np.mean(steps == 0)) > 0.5:
+        return False
+    # Of two steps between sorted draws, the first takes a uniform share, whatever the distribution.
+    sums = steps[1:] + steps[:-1]
+    contrasts = np.abs(np.diff(steps))[sums > 0] / sums[sums > 0]
+    excess, noise = contrasts.mean() - 0.5, max(0.03, SIGNIFICANCE / np.sqrt(12 * len(contrasts)))
+    return bool(excess < -noise or (excess > noise and ties < 0.01))  # rounded draws tie, which adds contrast
