@@ -66,7 +66,7 @@ class Table:
     rows: np.ndarray
     ignored: dict[str, str]  # column -> why
     insisted: set[str]  # the columns that stay whatever their values show
-    clock: np.ndarray | None  # the first column of numbers that was left out as a time
+    clocks: list[np.ndarray]  # the columns of numbers that were left out as times
 
 
 def interpret(frame: pd.DataFrame, options: Options) -> Table:
@@ -87,7 +87,7 @@ def interpret(frame: pd.DataFrame, options: Options) -> Table:
     values = MatrixBuilder(len(frame))
     earlier: dict[str, Any] = {}
     insisted: set[str] = set()
-    clock = None
+    clocks: list[np.ndarray] = []
     for position, raw, whole in _in_arrow(frame, names, set(ignored)):
         name = names[position]
         kind = types.get(name) or ("category" if isinstance(raw.dtype, pd.CategoricalDtype) else None)
@@ -101,7 +101,7 @@ def interpret(frame: pd.DataFrame, options: Options) -> Table:
                     insisted.add(field)
                 if field not in insisted and (reason := reason_to_ignore(own[0], numbers[0])):
                     ignored[field] = reason
-                    clock = numbers[0] if clock is None and reason in TIMES else clock
+                    clocks += numbers * (reason in TIMES and own[0].kind == "number")
                 else:
                     columns += own
                     values.extend(numbers)
@@ -112,7 +112,7 @@ def interpret(frame: pd.DataFrame, options: Options) -> Table:
         raise NothingToModelError(ignored)
     _check_names([column.name for column in columns])
     schema = TableSchema(columns, names, not are_positions(list(frame.columns)))
-    return Table(schema, schema.reader.finite(values.build(), place), ignored, insisted, clock)
+    return Table(schema, schema.reader.finite(values.build(), place), ignored, insisted, clocks)
 
 
 def _in_arrow(

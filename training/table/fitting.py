@@ -1,7 +1,7 @@
 """Fit one table module, its density and its scorer, to the rows of a split."""
 
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,11 +19,13 @@ from flowgauge.models.table.schema import TableSchema
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
 from flowgauge.training.record import density_entry, exactness
+from flowgauge.training.second_core import meanwhile
 from flowgauge.training.split import Split
 from flowgauge.training.table.architecture import choose_recipe
 from flowgauge.training.table.columns import learn_column, narrow_column, recode
 from flowgauge.training.table.density import fit_density
 from flowgauge.training.table.scoring import levels
+from flowgauge.training.table.scoring.allowance import Allowance, measure_allowance
 from flowgauge.training.table.scoring.labelled import fit_labelled_scorer
 from flowgauge.training.table.scoring.scorer import (
     Ensemble,
@@ -32,9 +34,9 @@ from flowgauge.training.table.scoring.scorer import (
     scores_by_likelihood,
 )
 from flowgauge.training.table.selection.examples import Examples
+from flowgauge.training.table.selection.wandering import find_wandering
 from flowgauge.training.threads import in_threads
 
-USUAL_TOP = 4.6  # the 99th percentile of a score in nats
 NO_FLOW = Architecture("realnvp", layers=0, hidden=1)
 
 
@@ -46,6 +48,20 @@ class Fitted(NamedTuple):
     def scores(self, rows: np.ndarray) -> np.ndarray:
         device = self.module.density.order.device
         return torch_engine(self.module, "score", device, TableSchema.chunk_rows).run(rows)[0]
+
+
+class FoldScores(NamedTuple):
+    held_out: list[np.ndarray]  # for each fold
+    forward: list[np.ndarray]  # for each forward fold, and then for the rows that follow them all
+    allowance: Allowance | None
+
+
+class _Draft(NamedTuple):
+    """A module without its allowance and its labels, which are weighed on the `unseen` rows."""
+
+    fitted: Fitted
+    split: Split
+    unseen: np.ndarray
 
 
 class Fitter:
@@ -66,44 +82,69 @@ class Fitter:
                 for rows in (self.rows, self.anomalies):
                     rows[:, index] = recode(rows[:, index], codes)
         self.schema = TableSchema(self.columns, examples.outline.source_names, examples.outline.named)
-        self.damping = 1.0
+        self._wandering: list[int] = []
         self._likelihood: nn.Module | None = None
         self.recipe = choose_recipe(options, self.columns, len(fitting))
 
-    def fit(self, split: Split) -> Fitted:
-        return self._fit(split, self.columns, needs_density=True)
+    def fit(self, split: Split) -> tuple[Fitted, FoldScores]:
+        """The module, and what its folds score."""
+        if split.progress is not None:
+            self._wandering = find_wandering(self.columns, self.rows, split.progress)
+        # The folds take as long as the flow, unless they train flows and must follow it.
+        may_fork = self.options.may_fork and not scores_by_likelihood(self.columns, self.options)
+        with meanwhile(lambda: self._score_folds(split), may_fork and bool(split.folds)) as result:
+            draft = self._draft(split, self.columns, needs_density=True)
+            folds = result()
+        return self._finish(draft, folds.allowance), folds
 
     def fit_fold(self, fold: Split) -> Fitted:
-        """A module for scores alone. It knows only the categories and gaps of the fold's own fitting rows."""
-        rows = self.rows[fold.fitting]
-        columns = [narrow_column(column, rows[:, index]) for index, column in enumerate(self.columns)]
-        return self._fit(fold, columns, scores_by_likelihood(columns, self.options))
+        return self._finish(self._draft_fold(fold), None)
 
     def fold_scores(self, fold: Split) -> np.ndarray:
         return self.fit_fold(fold).scores(self.rows[fold.held_out])
 
-    def allow_for_wandering(self, folds: Sequence[Split]) -> None:
-        """Keep a column that wanders, such as a temperature, from hiding faults in the steady ones.
+    def _score_folds(self, split: Split) -> FoldScores:
+        if not split.forward_folds:
+            return FoldScores(list(map(self.fold_scores, split.folds)), [], None)
+        drafts = list(map(self._draft_fold, split.folds))
+        # The last fold's model saw only earlier rows. It is finished as the final one is, from those alone.
+        earlier = list(map(self._draft_fold, split.forward_folds))
+        forward = self._held_out_scores([*earlier, deepcopy(drafts[-1])], self._allowance(earlier))
+        allowance = self._allowance(drafts)
+        return FoldScores(self._held_out_scores(drafts, allowance), forward, allowance)
 
-        It makes later rows far from all earlier ones, which lifts the threshold. So distances are damped
-        until normal later rows score as usual, while a value outside its own column's range counts in full.
-        """
-        if not scores_by_likelihood(self.columns, self.options):
-            top = np.quantile(np.concatenate([self.fold_scores(fold) for fold in folds]), 0.99)
-            self.damping = USUAL_TOP / max(USUAL_TOP, float(top))
+    def _allowance(self, drafts: list[_Draft]) -> Allowance | None:
+        if scores_by_likelihood(self.columns, self.options):
+            return None
+        folds = [(draft.fitted.module.scorer, self.rows[draft.split.held_out]) for draft in drafts]
+        return measure_allowance(folds, self._wandering)
 
-    def _fit(self, split: Split, columns: list[Column], needs_density: bool) -> Fitted:
-        if not len(self.anomalies):
-            return self._fit_unlabelled(split, columns, needs_density)
-        # The labels are weighed against the unlabelled score on rows that neither has seen.
-        numbers, count = split.validation_first()
-        unseen, rest = self.rows[numbers[:count]], numbers[count:]
-        fitted = self._fit_unlabelled(replace(split, fitting=rest), columns, needs_density)
-        module, scores = fitted.module, fitted.scores(unseen)
-        labelled = fit_labelled_scorer(
-            module.scorer, self.rows[rest], self.anomalies, unseen, scores, self.options.seed
-        )
-        module.scorer = labelled.to(module.density.order.device).eval()
+    def _held_out_scores(self, drafts: list[_Draft], allowance: Allowance | None) -> list[np.ndarray]:
+        return [self._finish(draft, allowance).scores(self.rows[draft.split.held_out]) for draft in drafts]
+
+    def _draft_fold(self, fold: Split) -> _Draft:
+        """For scores alone. It knows only the categories and gaps of the fold's own fitting rows."""
+        rows = self.rows[fold.fitting]
+        columns = [narrow_column(column, rows[:, index]) for index, column in enumerate(self.columns)]
+        return self._draft(fold, columns, scores_by_likelihood(columns, self.options))
+
+    def _draft(self, split: Split, columns: list[Column], needs_density: bool) -> _Draft:
+        unseen = split.fitting[:0]
+        if len(self.anomalies):
+            numbers, count = split.validation_first()
+            unseen, split = numbers[:count], replace(split, fitting=numbers[count:])
+        return _Draft(self._fit_unlabelled(split, columns, needs_density), split, unseen)
+
+    def _finish(self, draft: _Draft, allowance: Allowance | None) -> Fitted:
+        fitted, module = draft.fitted, draft.fitted.module
+        if allowance is not None:
+            allowance.grant(module.scorer)
+        if len(self.anomalies):
+            normal, unseen = self.rows[draft.split.fitting], self.rows[draft.unseen]
+            labelled = fit_labelled_scorer(
+                module.scorer, normal, self.anomalies, unseen, fitted.scores(unseen), self.options.seed
+            )
+            module.scorer = labelled.to(module.density.order.device).eval()
         return fitted
 
     def _fit_unlabelled(self, split: Split, columns: list[Column], needs_density: bool) -> Fitted:
@@ -114,7 +155,7 @@ class Fitter:
 
         def ensemble() -> Ensemble:
             return fit_ensemble(
-                columns, rows, self.options.seed, levels.learnt_weights(), groups, self.damping
+                columns, rows, self.options.seed, levels.learnt_weights(), groups, self._wandering
             )
 
         # The host is idle while a GPU trains the flow.

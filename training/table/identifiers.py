@@ -40,7 +40,8 @@ IDENTIFIER = "an identifier: every row has its own whole number"
 EPOCH = "a timestamp in seconds since 1970"
 SERIAL_DATE = "a date as a spreadsheet's serial number"
 CLOCK = "a time: it runs one way through the file"
-TIMES = (EPOCH, SERIAL_DATE, CLOCK)
+DATE_PART = "a part of the date: no value comes back later in the file"
+TIMES = (EPOCH, SERIAL_DATE, CLOCK, DATE_PART)
 
 
 def name_words(name: str) -> list[str]:
@@ -59,7 +60,7 @@ def reason_to_ignore(column: Column, values: np.ndarray) -> str | None:
     if column.since or column.kind not in ("number", "category") or len(values) < ROWS_TO_JUDGE:
         return None
     if _nouns(words) & CALENDAR_WORDS and passes(values) and len(pd.unique(values)) < len(values) / 4:
-        return "a part of the date: no value comes back later in the file"
+        return DATE_PART
     if column.kind == "number":
         return _reason_for_numbers(values, words)
     if not column.path and is_free_text(column.categories, len(values)):
@@ -104,7 +105,7 @@ def _reason_for_numbers(values: np.ndarray, words: list[str]) -> str | None:
         return None
 
     ordered = (np.diff(values) >= 0).all() or (np.diff(values) <= 0).all()
-    if ordered and (nouns & (MOMENT_WORDS | {"time", "t"}) or (unique and is_epoch)):
+    if ordered and (nouns & (MOMENT_WORDS | CALENDAR_WORDS | {"time", "t"}) or (unique and is_epoch)):
         return CLOCK
     is_named = bool(nouns & ID_WORDS) or (distinct > ROWS_TO_JUDGE and "".join(nouns).endswith(ID_ENDINGS))
     # Measurements would tie about count^2 / 2 / range times.

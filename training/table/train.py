@@ -13,10 +13,8 @@ from flowgauge.training.options import Options
 from flowgauge.training.provenance import remember
 from flowgauge.training.record import training_entry
 from flowgauge.training.report.summary import summarise_table
-from flowgauge.training.second_core import meanwhile
 from flowgauge.training.split import Split, allow_for_new_groups
 from flowgauge.training.table.fitting import Fitted, Fitter
-from flowgauge.training.table.scoring.scorer import scores_by_likelihood
 from flowgauge.training.table.selection.examples import Examples
 from flowgauge.training.table.selection.separate_group import separate_share
 
@@ -25,16 +23,8 @@ logger = logging.getLogger("flowgauge")
 
 def train_table(examples: Examples, split: Split, options: Options) -> Model:
     fitter = Fitter(examples, split.fitting, options)
-    if split.forward_folds:
-        fitter.allow_for_wandering(split.folds)
-    # The folds of a small table take as long as its flow, unless they train flows and must follow it.
-    may_fork = options.may_fork and split.groups is None and not scores_by_likelihood(fitter.columns, options)
-    with meanwhile(
-        lambda: list(map(fitter.fold_scores, split.folds)), may_fork and bool(split.folds)
-    ) as folds:
-        fitted = fitter.fit(split)
-        fold_scores = folds()
-    calibrating, scores = _calibration_scores(fitter, fitted, split, fold_scores)
+    fitted, folds = fitter.fit(split)
+    calibrating, scores = _calibration_scores(fitter, fitted, split, folds.held_out)
     raised = split.allowing_for_new_groups(scores, calibrating)
     calibration = Calibration.fit(raised, options.false_alarm_rate, split.method)
     if options.segment is not None:
@@ -43,7 +33,7 @@ def train_table(examples: Examples, split: Split, options: Options) -> Model:
             calibration, index, fitter.rows[calibrating[raised.argsort()]]
         )
 
-    earlier, later, groups = _earlier_and_later(fitter, split, calibrating, scores)
+    earlier, later, groups = _earlier_and_later(split, calibrating, scores, folds.forward)
     summary = summarise_table(fitted.module, fitter.columns, fitter.rows, calibrating, scores, fitted.scores)
     for entry in summary["unusual"]:
         entry["row"] = int(examples.positions[entry["row"] - 1]) + 1
@@ -84,19 +74,16 @@ def _calibration_scores(
 
 
 def _earlier_and_later(
-    fitter: Fitter, split: Split, numbers: np.ndarray, scores: np.ndarray
+    split: Split, numbers: np.ndarray, scores: np.ndarray, forward: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """The arguments of a forward test: calibration scores, those of later rows, and these rows' groups."""
-    order = (numbers if split.progress is None else split.progress[numbers]).argsort()
     if split.groups is None:
-        return *np.array_split(scores[order], 2), None  # type: ignore[return-value]
-    if split.forward_folds:
-        # The last fold's model saw only earlier rows. It is calibrated as the final one is, on those alone.
-        is_later = np.isin(numbers, split.folds[-1].held_out)
-        later = order[is_later[order]]
-        earlier = np.concatenate([fitter.fold_scores(fold) for fold in split.forward_folds])
+        return *np.array_split(scores[numbers.argsort()], 2), None  # type: ignore[return-value]
+    if split.progress is not None:
+        earlier = np.concatenate(forward[:-1])
+        later = forward[-1][split.progress[split.folds[-1].held_out].argsort()]
         groups = split.groups[np.concatenate([fold.held_out for fold in split.forward_folds])]
-        return allow_for_new_groups(earlier, groups, in_time=True), scores[later], None
+        return allow_for_new_groups(earlier, groups, in_time=True), later, None
     groups = split.groups[numbers]
     is_later = groups > np.median(np.unique(groups))
     return allow_for_new_groups(scores[~is_later], groups[~is_later]), scores[is_later], groups[is_later]

@@ -45,11 +45,8 @@ def train_records(texts: Texts, split: Split, options: Options) -> Model:
     parts, backbone = [own for field in fields for own in field.scores], {}
     cells = None
     if fitter is not None:
-        if split.forward_folds:
-            fitter.allow_for_wandering(split.folds)
-        fitted = fitter.fit(split)
-        by_fold = [fitter.fold_scores(fold) for fold in split.folds]
-        parts.append(np.concatenate(by_fold) if by_fold else fitted.scores(fitter.rows[numbers]))
+        fitted, folds = fitter.fit(split)
+        parts.append(np.concatenate(folds.held_out) if split.folds else fitted.scores(fitter.rows[numbers]))
         cells = fitted.module
         backbone["beside"] = {"density": fitted.density, "scorer": {"name": str(cells.scorer.name)}}
     by_part = torch.from_numpy(np.stack(parts, 1))

@@ -54,8 +54,11 @@ class Ranges(nn.Module):
         self.low_gain, self.high_gain = nn.Buffer(low_gain), nn.Buffer(high_gain)
 
     def forward(self, robust: Tensor) -> Tensor:
+        return self.each(robust).amax(1)
+
+    def each(self, robust: Tensor) -> Tensor:
         below, above = (
             (self.lowest - robust) * self.low_gain,
             (robust - self.highest) * self.high_gain,
         )
-        return torch.maximum(below, above).amax(1)
+        return torch.maximum(below, above)

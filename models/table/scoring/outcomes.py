@@ -44,9 +44,13 @@ class Outcomes(nn.Module):
         self.has_table = len(starts) > 0
 
     def forward(self, rows: Tensor) -> Tensor:
+        return self.each(rows).amax(1, True)
+
+    def each(self, rows: Tensor) -> Tensor:
+        """The surprise of each column's gap, and then of each table."""
         surprises = rows.isnan().float() * self.gap_surprises
         if self.has_table:
             codes = codes_of(rows, self.columns, self.origins, self.gains, self.tolerances, self.last)
             places = torch.addmm(self.starts, codes, self.strides).long()
             surprises = torch.cat([surprises, self.table[places]], 1)
-        return surprises.amax(1, True)
+        return surprises

@@ -63,7 +63,7 @@ def test_a_gap_excuses_only_the_relations_that_need_its_column(with_gaps):
 
 def test_a_slack_that_normal_rows_reach_now_and_then_does_not_outrank_a_novelty():
     slacks = torch.cat([torch.linspace(0, 1, 3964), torch.linspace(20, 40, 36)])[:, None]
-    curves = fit_surprises(1 + slacks, [slacks], overshoot_nats=0.0, damping=1.0)
+    curves = fit_surprises(1 + slacks, [slacks], overshoot_nats=0.0)
     seen, unheard_of = curves(torch.tensor([[1.0, 0.0, 30.0], [1.0, 0.0, 3000.0]]))[:, 2]
     assert ONE_PERCENT < seen < 12 < unheard_of
 

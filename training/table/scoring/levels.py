@@ -23,6 +23,7 @@ LEAST_FLOORS = {"remoteness": 0.1, "rarity": 0.2, "extremity": 0.2, "gap": 0.05,
 # then how far it is past that, in units of the whole way and in e-folds.
 MEASURES = ("bulk", "tail", "excess", "far_excess")
 TRAITS = ("offset", "by_width", "by_rows")
+RARE_GROUP = 0.004  # a share of the rows that chance may make 1% of the calibration rows
 SLACK_LEAD = 1.0  # nats that a slack may score above its rarity among the fitting rows
 MAX_LEVEL = 60.0  # its exponential fits float32
 
@@ -95,21 +96,22 @@ def _knots(logs: Tensor) -> Tensor:
     return torch.cat([quantiles, quantiles[:, -1:] + STEPS_BEYOND], 1)
 
 
-def fit_surprises(fused: Tensor, slacks: Sequence[Tensor], overshoot_nats: float, damping: float) -> Curves:
+def fit_surprises(fused: Tensor, slacks: Sequence[Tensor], overshoot_nats: float) -> Curves:
     """Nats for the fused parts, the overshoot and any slacks.
 
     All but the first only stand guard. They are held back so far that normal rows seldom score by them.
     """
     curves = [_fused_curve(fused), _overshoot_curve(overshoot_nats)]
     floors, knots, heights = zip(*curves, *map(_slack_curve, slacks), strict=True)
-    gains = torch.tensor([damping, 1.0, *[damping] * len(slacks)])[:, None]
-    return Curves(torch.tensor(floors), torch.stack(knots), torch.stack(heights) * gains)
+    return Curves(torch.tensor(floors), torch.stack(knots), torch.stack(heights))
 
 
 def _fused_curve(fused: Tensor) -> tuple[float, Tensor, Tensor]:
     """Well past the usual values it steepens, so that a row far from all others outranks a novelty."""
     knots = _knots(fused.log())[0]
-    beyond = STEPS_BEYOND / _folds_per_nat(knots, 0.9, 0.99).clamp(min=1.0)
+    # A rare group of normal rows must stay below a novelty, or it could lift the threshold above that.
+    by_group = (fused.log().quantile(1 - RARE_GROUP) - knots[len(SHARES) - 1]) / 2
+    beyond = STEPS_BEYOND / torch.maximum(_folds_per_nat(knots, 0.9, 0.99), by_group).clamp(min=1.0)
     return 0.0, knots, torch.cat([NATS, NATS[-1] + 1.5 * beyond + 2 * (beyond - 1).clamp(min=0)])
 
 

@@ -24,7 +24,9 @@ def fit_marginals(features: Tensor, emphasis: Tensor) -> Marginals:
     columns, points = (np.arcsinh(values.double().numpy() / KNEE) for values in (features.T, grid))
     curves = np.stack([_curves(*_standardised(np.sort(values), points)) for values in columns], 2)
     ranks, rarities, extremities, gaps = torch.tensor(curves, dtype=torch.float32).unbind(1)
-    return Marginals(torch.cat([ranks * emphasis.sqrt(), rarities * emphasis, extremities, gaps], 1))
+    counts = emphasis > 0
+    weighted = [ranks * emphasis.sqrt(), rarities * emphasis, extremities * counts, gaps * counts]
+    return Marginals(torch.cat(weighted, 1))
 
 
 def _standardised(values: np.ndarray, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

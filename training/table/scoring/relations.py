@@ -1,5 +1,7 @@
 """Choose the relations to watch: among the columns or their magnitudes, and around their gaps."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,13 +14,18 @@ from flowgauge.training.table.scoring.relation_search import LEAST_SLACK, Relati
 
 MAX_ROWS, MAX_RELATIONS, MAX_TERMS = 4000, 32, 320
 MAX_LOG_SLACK = 0.1  # a looser relation of magnitudes adds little to the other parts of the score
+MAX_WANDERING_SLACK = 0.1  # any two columns that wander seem loosely related, for a while
 LOG_GAIN = 2.0  # magnitudes must show a break this many times smaller than the columns themselves do
 LEAST_COMPLETE = 0.7  # the share of the rows that must have no gap in the columns that take part
 TRIED_ROWS, MOST_BROKEN = 128, 0.1  # a gap excuses a relation if it breaks it in a greater share of these
 
 
 def fit_relations(
-    columns: list[Column], features: Features, values: Tensor, magnitudes: Magnitudes | None
+    columns: list[Column],
+    features: Features,
+    values: Tensor,
+    magnitudes: Magnitudes | None,
+    wandering: Sequence[int],
 ) -> Relations | None:
     """The tightest relations, if any is tight enough. `values` are the features, and then any magnitudes."""
     sources = [*features.numbers.tolist(), *features.categories.tolist()]
@@ -34,6 +41,11 @@ def fit_relations(
     found = find_relations(rows, places, numbers, numbers)
     if magnitudes is not None:
         found |= _better_in_magnitudes(found, rows, places, numbers, features, magnitudes)
+    found = {
+        place: relation
+        for place, relation in found.items()
+        if sources[place] not in wandering or relation.tightness < MAX_WANDERING_SLACK
+    }
     kept: list[Relation] = []
     for relation in sorted(found.values(), key=lambda relation: relation.tightness)[:MAX_RELATIONS]:
         if sum(len(each.weights) for each in (*kept, relation)) <= MAX_TERMS:

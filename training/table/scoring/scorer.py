@@ -1,6 +1,7 @@
 """Fit the scorer of a table model."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -84,12 +85,12 @@ def fit_ensemble(
     seed: int,
     weights: levels.Weights,
     groups: np.ndarray | None = None,
-    damping: float = 1.0,
+    wandering: Sequence[int] = (),
 ) -> Ensemble:
     """`rows` are the fitting rows, shuffled.
 
     `groups` has an integer for each row. To learn what is usual, a row is compared with other groups only.
-    `damping` scales down the parts of the score that look at all columns together.
+    The `wandering` columns are left to the guards.
     """
     sample = rows[: min(MAX_ROWS, max(MAX_PROBES, MAX_CELLS // len(columns)))]
     if groups is None or len(np.unique(groups[: len(sample)])) < 2:
@@ -105,6 +106,10 @@ def fit_ensemble(
     emphasis = torch.ones(values.shape[1]) if embedding else fit_emphasis(values)
     space = fit_space(values, features, emphasis, embedding, seed)
     if not embedding:
+        places = np.flatnonzero(
+            np.isin([*features.numbers.tolist(), *features.categories.tolist()], wandering)
+        )
+        emphasis[places] = space.metric[places] = 0.0
         space.metric = nn.Buffer(space.metric @ fit_metric(space(values)[1], sample_groups))
     parts, usual = _fit_parts(values, space, emphasis, sample_groups, embedding, cosine, seed)
 
@@ -119,11 +124,11 @@ def fit_ensemble(
     robust = space(values)[0]
     guards = _ColumnGuards()
     if not embedding:
-        guards = _fit_column_guards(columns, features, sample, values, robust, sample_groups)
+        guards = _fit_column_guards(columns, features, sample, values, robust, sample_groups, wandering)
     # A new row passes one of the ends with a chance of 2 columns / groups. An embedding's mean little alone.
     handicap = 6.5 if embedding else 2.5
     overshoot_nats = math.log(len(sample_groups.unique()) / (2 * max(1, len(features.numbers)))) - handicap
-    surprises = levels.fit_surprises(curves(usual).exp().sum(1, True), guards.slacks, overshoot_nats, damping)
+    surprises = levels.fit_surprises(curves(usual).exp().sum(1, True), guards.slacks, overshoot_nats)
     if not parts.references.fades:
         space.double()  # or rounding could choose the cell
     scorer = EnsembleScorer(
@@ -150,11 +155,12 @@ def _fit_column_guards(
     values: Tensor,
     robust: Tensor,
     groups: Tensor,
+    wandering: Sequence[int],
 ) -> _ColumnGuards:
     rows, magnitudes = torch.tensor(sample), fit_magnitudes(columns, sample)
     logs = robust[:, :0] if magnitudes is None else magnitudes(rows)
     related = torch.cat([values, logs], 1)
-    relations = fit_relations(columns, features, related, magnitudes)
+    relations = fit_relations(columns, features, related, magnitudes, wandering)
     limits = fit_limits(robust, logs, features.negatives(rows), groups)
     lookups, lookup_slacks = fit_lookups(columns, features, sample, robust, groups)
     slacks = (None if relations is None else relations(related), lookup_slacks)

@@ -75,7 +75,7 @@ def _recording_times(frame: pd.DataFrame, table: Table) -> np.ndarray | None:
         days = read_moments(to_arrow(column_of(frame, source)), notation).days
         if notation.has_time or goes_one_way(np.diff(days)):
             return days
-    return table.clock
+    return max(table.clocks, key=lambda clock: len(pd.unique(clock)), default=None)
 
 
 def drop_running(examples: Examples) -> Examples:

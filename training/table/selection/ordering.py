@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from flowgauge.models.table.column import Column
+from flowgauge.training.table.selection.wandering import gains_values
 
 LEAST_ROWS = 30
 LEAST_RUN = 20  # rows that tie on the sorted columns; shorter runs have no order to speak of
@@ -38,10 +39,13 @@ def find_order(columns: Sequence[Column], rows: np.ndarray) -> Order:
         correlations = _autocorrelations(rows[measured][:, others], runs[measured])
         noise = SIGNIFICANCE / np.sqrt(len(measured))
         each, overall = correlations.max(0), correlations.mean(1).max()
+        progress = (np.arange(len(rows)) - runs.searchsorted(runs) + 0.5) / sizes
         if each.max() > max(STRONG, noise) or overall > max(WIDESPREAD, noise):
-            progress = (np.arange(len(rows)) - runs.searchsorted(runs) + 0.5) / sizes
             strongest = f"{columns[others[each.argmax()]].name!r} has an autocorrelation of {each.max():.2f}"
             return Order(f"{sorted_by}rows resemble those beside them ({strongest})", progress)
+        for index in others:
+            if gains_values(columns[index], rows[:, index], progress):
+                return Order(f"{sorted_by}later rows bring new values of {columns[index].name!r}", progress)
     return Order(f"{sorted_by}the rows look independent")
 
 

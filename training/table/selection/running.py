@@ -24,7 +24,7 @@ def find_running(columns: Sequence[Column], rows: np.ndarray, times: np.ndarray 
     """The numbers of such columns, each with the reason. Without `times`, the file's order is tried."""
     # The time of an export, say, is the same for many rows and gives them no order.
     order, dated = np.arange(len(rows)), False
-    if times is not None and len(pd.unique(times)) >= ROWS_TO_JUDGE:
+    if times is not None and len(pd.unique(times)) > LEAST_MOVES:
         order, dated = times.argsort(kind="stable"), True
     head, found = rows[order[:HEAD_ROWS]], {}
     is_one_way = goes_one_way(np.diff(head, axis=0), spare=2)
