@@ -82,14 +82,14 @@ class Fitter:
                 for rows in (self.rows, self.anomalies):
                     rows[:, index] = recode(rows[:, index], codes)
         self.schema = TableSchema(self.columns, examples.outline.source_names, examples.outline.named)
-        self._wandering: list[int] = []
+        self.wandering: list[int] = []
         self._likelihood: nn.Module | None = None
         self.recipe = choose_recipe(options, self.columns, len(fitting))
 
     def fit(self, split: Split) -> tuple[Fitted, FoldScores]:
         """The module, and what its folds score."""
         if split.progress is not None:
-            self._wandering = find_wandering(self.columns, self.rows, split.progress)
+            self.wandering = find_wandering(self.columns, self.rows, split.progress)
         # The folds take as long as the flow, unless they train flows and must follow it.
         may_fork = self.options.may_fork and not scores_by_likelihood(self.columns, self.options)
         with meanwhile(lambda: self._score_folds(split), may_fork and bool(split.folds)) as result:
@@ -117,7 +117,7 @@ class Fitter:
         if scores_by_likelihood(self.columns, self.options):
             return None
         folds = [(draft.fitted.module.scorer, self.rows[draft.split.held_out]) for draft in drafts]
-        return measure_allowance(folds, self._wandering)
+        return measure_allowance(folds, self.wandering)
 
     def _held_out_scores(self, drafts: list[_Draft], allowance: Allowance | None) -> list[np.ndarray]:
         return [self._finish(draft, allowance).scores(self.rows[draft.split.held_out]) for draft in drafts]
@@ -155,7 +155,7 @@ class Fitter:
 
         def ensemble() -> Ensemble:
             return fit_ensemble(
-                columns, rows, self.options.seed, levels.learnt_weights(), groups, self._wandering
+                columns, rows, self.options.seed, levels.learnt_weights(), groups, self.wandering
             )
 
         # The host is idle while a GPU trains the flow.

@@ -1,6 +1,7 @@
 """From a table's normal rows to a calibrated model."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,12 +19,17 @@ from flowgauge.training.table.fitting import Fitted, Fitter
 from flowgauge.training.table.selection.examples import Examples
 from flowgauge.training.table.selection.separate_group import separate_share
 
+MOST_NAMED = 5
+
 logger = logging.getLogger("flowgauge")
 
 
 def train_table(examples: Examples, split: Split, options: Options) -> Model:
     fitter = Fitter(examples, split.fitting, options)
     fitted, folds = fitter.fit(split)
+    if names := [repr(fitter.columns[index].name) for index in fitter.wandering]:
+        listed = ", ".join(names[:MOST_NAMED]) + " and more" * (len(names) > MOST_NAMED)
+        split = replace(split, reason=f"{split.reason}; only gross errors count in what wanders: {listed}")
     calibrating, scores = _calibration_scores(fitter, fitted, split, folds.held_out)
     raised = split.allowing_for_new_groups(scores, calibrating)
     calibration = Calibration.fit(raised, options.false_alarm_rate, split.method)

@@ -20,6 +20,7 @@ HEAD_ROWS = 2000  # enough to rule out most columns
 MAX_OWNERS, MAX_OWNED = 16, 256  # the columns that are tried as machines, and as their counters
 
 
+@np.errstate(over="ignore", invalid="ignore")  # numbers too large to subtract are refused later, by name
 def find_running(columns: Sequence[Column], rows: np.ndarray, times: np.ndarray | None) -> dict[int, str]:
     """The numbers of such columns, each with the reason. Without `times`, the file's order is tried."""
     # The time of an export, say, is the same for many rows and gives them no order.
@@ -31,7 +32,9 @@ def find_running(columns: Sequence[Column], rows: np.ndarray, times: np.ndarray 
     for index, column in enumerate(columns):
         if column.kind == "number" and is_one_way[index]:
             values = rows[order, index]
-            if _runs_on(values) and (dated or _is_no_measurement(column, values[~np.isnan(values)])):
+            values = values[~np.isnan(values)]
+            runs_on = goes_one_way(np.diff(values), LEAST_MOVES) and _reaches_its_end_once(values)
+            if runs_on and (dated or _is_no_measurement(column, values)):
                 found[index] = "a running total or counter: later values would be out of its range"
         elif dated and len(column.categories) > LEAST_MOVES and passes(rows[order, index]):
             found[index] = "a label that passes: no value comes back at a later time"
@@ -40,7 +43,11 @@ def find_running(columns: Sequence[Column], rows: np.ndarray, times: np.ndarray 
     others = [index for index, column in enumerate(columns) if column.kind == "number"][:MAX_OWNED]
     for owner, index in _by_owner(columns, head, [index for index in others if not is_one_way[index]]):
         owners = rows[order, owner]
-        if index not in found and (dated or _take_turns(owners)) and _runs_on(rows[order, index], owners):
+        if (
+            index not in found
+            and (dated or _take_turns(owners))
+            and _runs_on_for_each(rows[order, index], owners)
+        ):
             found[index] = f"a running total or counter of each {columns[owner].name!r}"
     return found
 
@@ -70,18 +77,20 @@ def _by_owner(columns: Sequence[Column], head: np.ndarray, numbers: list[int]) -
         yield from ((owner, numbers[place]) for place in np.flatnonzero(goes_one_way(steps, LEAST_OWN_MOVES)))
 
 
-def _runs_on(values: np.ndarray, owners: np.ndarray | None = None) -> bool:
-    """Whether the values go one way, for each of their `owners`, and do not come round again."""
-    rows = pd.DataFrame({"value": values, "owner": 0 if owners is None else owners}).dropna()
-    by_owner = rows.groupby("owner")
-    steps = by_owner["value"].diff()
-    least = LEAST_MOVES if owners is None else LEAST_OWN_MOVES * by_owner.ngroups
-    if len(rows) < ROWS_TO_JUDGE or not goes_one_way(steps.to_numpy(), least):
+def _runs_on_for_each(values: np.ndarray, owners: np.ndarray) -> bool:
+    by_owner = pd.Series(values).dropna().groupby(pd.Series(owners))
+    if not goes_one_way(by_owner.diff().to_numpy(), LEAST_OWN_MOVES * max(1, by_owner.ngroups)):
         return False
-    rows["time"] = by_owner.cumcount() / by_owner["value"].transform("size")
-    ranks = by_owner["value"].rank(method="first", ascending=bool(np.sign(steps).sum() > 0), pct=True)
-    times = rows[ranks > 1 - FURTHEST].groupby("owner")["time"]
-    return bool((times.quantile(0.95) - times.quantile(0.05)).median() < 1.5 * FURTHEST)
+    return _reaches_its_end_once(by_owner.get_group(by_owner.size().idxmax()).to_numpy())
+
+
+def _reaches_its_end_once(values: np.ndarray) -> bool:
+    """A tank's level goes one way too, but comes round again after each refill."""
+    if len(values) < ROWS_TO_JUDGE:
+        return False
+    onward = values if np.sign(np.diff(values)).sum() > 0 else -values
+    furthest = onward.argsort(kind="stable")[-int(FURTHEST * len(values)) :]
+    return bool(np.ptp(np.quantile(furthest, [0.05, 0.95])) < 1.5 * len(furthest))
 
 
 def _is_no_measurement(column: Column, values: np.ndarray) -> bool:
