@@ -38,6 +38,21 @@ def ordered(data: Path, random: np.random.Generator) -> Iterator[Case]:
         yield f"sensors, autocorrelation {memory}", rows[:4000], rows[4000:], {}
 
 
+def changing(data: Path, random: np.random.Generator) -> Iterator[Case]:
+    """Three steady columns beside one that changes with time."""
+    steps = np.arange(7000)
+    recent = 100 + steps // 150 + random.integers(0, 3, len(steps))
+    products = np.where(random.random(len(steps)) < 0.3, recent, random.integers(0, 30, len(steps)))
+    for name, column in {
+        "a meter": random.gamma(9, 0.1, len(steps)).cumsum(),
+        "a trend": steps / 300 + random.normal(size=len(steps)),
+        "a random walk": random.normal(size=len(steps)).cumsum(),
+        "new products": [f"p{number * 7919 % 1009}" for number in products],
+    }.items():
+        rows = pd.DataFrame(random.normal(size=(len(steps), 3))).add_prefix("x").assign(changing=column)
+        yield f"beside {name}", rows[:4000], rows[4000:], {}
+
+
 def repeated(data: Path, random: np.random.Generator) -> Iterator[Case]:
     for name in ("Waveform", "magic.gamma", "PageBlocks"):
         rows = normal_rows(data, name, random)
@@ -137,7 +152,7 @@ def drifts(data: Path, seed: int) -> Iterator[dict[str, Any]]:
 def main() -> None:
     parts: dict[str, Callable[[Path, int], Iterator[dict[str, Any]]]] = {
         cases.__name__: lambda data, seed, cases=cases: rates(cases, data, seed)
-        for cases in (ordered, repeated, nearly_repeated, sorted_files, grouped, in_time)
+        for cases in (ordered, changing, repeated, nearly_repeated, sorted_files, grouped, in_time)
     } | {"segments": segments, "drift": drifts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)

@@ -10,7 +10,8 @@ from flowgauge.models.errors import InputError
 from flowgauge.models.judge import Judge
 from flowgauge.models.table.column import Column
 
-P_VALUE_CUTS = np.array([0.001, 0.01, 0.05, 0.1, 0.25, 0.5])
+# Shares of the calibration rows. The models of folds agree with the final one in the tail, not in the bulk.
+TAIL_CUTS, BULK_CUTS = (0.001, 0.01, 0.05, 0.1), (0.25, 0.5)
 BARELY = 12  # rows; a category with more owes its place in the model to no luck
 
 
@@ -30,7 +31,8 @@ def measure_drift(model: Judge, batches: Iterable[np.ndarray], rate: float = 0.0
         )
     calibration, columns = model.calibration, model.usual_columns()
     histograms = [np.zeros(len(column.counts), dtype=np.int64) for column in columns]
-    ranks = np.unique(np.ceil(P_VALUE_CUTS * calibration.size).astype(int))
+    shares = TAIL_CUTS if calibration.method == "cross-fitted" else (*TAIL_CUTS, *BULK_CUTS)
+    ranks = np.unique(np.ceil(np.multiply(shares, calibration.size)).astype(int))
     cuts = calibration.scores[-ranks]
     above, flagged, count = np.zeros(len(cuts), dtype=np.int64), 0, 0
     for rows in batches:

@@ -107,20 +107,22 @@ class Fitter:
         if not split.forward_folds:
             return FoldScores(list(map(self.fold_scores, split.folds)), [], None)
         drafts = list(map(self._draft_fold, split.folds))
-        # The last fold's model saw only earlier rows. It is finished as the final one is, from those alone.
         earlier = list(map(self._draft_fold, split.forward_folds))
-        forward = self._held_out_scores([*earlier, deepcopy(drafts[-1])], self._allowance(earlier))
-        allowance = self._allowance(drafts)
-        return FoldScores(self._held_out_scores(drafts, allowance), forward, allowance)
+        # The last fold's model saw only earlier rows. It is finished as the final one is, from those alone.
+        last = deepcopy(drafts[-1])
+        (held_out, allowance), (forward, earlier_allowance) = map(self._in_time, (drafts, earlier))
+        return FoldScores(held_out, [*forward, self._held_out_scores(last, earlier_allowance)], allowance)
 
-    def _allowance(self, drafts: list[_Draft]) -> Allowance | None:
+    def _in_time(self, drafts: list[_Draft]) -> tuple[list[np.ndarray], Allowance | None]:
+        """The scores of their held-out rows, and the allowance for a model that these calibrate."""
         if scores_by_likelihood(self.columns, self.options):
-            return None
+            return [self._held_out_scores(draft, None) for draft in drafts], None
         folds = [(draft.fitted.module.scorer, self.rows[draft.split.held_out]) for draft in drafts]
-        return measure_allowance(folds, self.wandering)
+        allowance = measure_allowance(folds, self.wandering)
+        return [self._held_out_scores(draft, allowance) for draft in drafts], allowance.for_rows_to_come()
 
-    def _held_out_scores(self, drafts: list[_Draft], allowance: Allowance | None) -> list[np.ndarray]:
-        return [self._finish(draft, allowance).scores(self.rows[draft.split.held_out]) for draft in drafts]
+    def _held_out_scores(self, draft: _Draft, allowance: Allowance | None) -> np.ndarray:
+        return self._finish(draft, allowance).scores(self.rows[draft.split.held_out])
 
     def _draft_fold(self, fold: Split) -> _Draft:
         """For scores alone. It knows only the categories and gaps of the fold's own fitting rows."""

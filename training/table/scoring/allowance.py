@@ -19,6 +19,7 @@ from flowgauge.training.table.scoring.outcomes import ONE_PERCENT, USUAL_TOP, we
 
 MOST_SURPRISED = 0.005  # the share of later rows that gaps and values may surprise
 MARGIN = 2.0  # rows to come may go this many times as far past an end as the held-out ones did
+FURTHER = 1.35  # chosen on simulated sensors that swing only a few times in training
 CHUNK_ROWS = 1024
 
 
@@ -28,6 +29,12 @@ class Allowance(NamedTuple):
     reach: Tensor  # for each number, the e-folds that it may go beyond its reach
     overshoot: Tensor  # for each number, the lengths of its tail that then count as one
     caps: dict[frozenset[int], float]  # nats, for the rules that read all these columns
+
+    def for_rows_to_come(self) -> "Allowance":
+        """The further the held-out rows wandered, the further past them later ones may go."""
+        return self._replace(
+            fused_damping=self.fused_damping**FURTHER, slack_damping=self.slack_damping**FURTHER
+        )
 
     def grant(self, scorer: EnsembleScorer) -> None:
         curves, count = scorer.surprises, len(self.reach)
