@@ -71,3 +71,10 @@ def test_float32_on_either_side_is_no_drift(types):
     assert (
         quick(training.astype(types[0])).drift(batch.astype(types[1]))["columns"] == wanted["columns"] == []
     )
+
+
+def test_folds_that_score_ordinary_rows_lower_make_no_drift():
+    detector = FlowDetector(random_state=0, layers=1, hidden=8, epochs=1).fit(mixed_rows(600))
+    scores = detector.model_.calibration.scores
+    scores[: len(scores) * 3 // 4] -= 0.3
+    assert not detector.drift(mixed_rows(1000, seed=1))["drifted"]

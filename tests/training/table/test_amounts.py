@@ -104,3 +104,11 @@ def test_few_training_rows_pass_a_limit_and_no_more_than_its_surprise_says(odd, 
     share = (nats > 1e-3).double().mean()
     assert nats.isfinite().all() and share <= 4 * MOST_STRAYS
     assert share <= 1.001 * (-nats.max()).exp()
+
+
+def test_a_rare_group_of_normal_rows_stays_below_a_novelty():
+    usual = torch.rand(2000, 1, generator=torch.Generator().manual_seed(0)) * 30 + 1
+    usual[:16] = 1e7
+    curves = fit_surprises(usual, [], overshoot_nats=0.0)
+    group, gross = curves(torch.tensor([[1e7, 0.0], [1e25, 0.0]]))[:, 0]
+    assert group < 11 and gross > 20
