@@ -101,7 +101,8 @@ def interpret(frame: pd.DataFrame, options: Options) -> Table:
                     insisted.add(field)
                 if field not in insisted and (reason := reason_to_ignore(own[0], numbers[0])):
                     ignored[field] = reason
-                    clocks += numbers * (reason in TIMES and own[0].kind == "number")
+                    if reason in TIMES and own[0].kind == "number":
+                        clocks.append(numbers[0])
                 else:
                     columns += own
                     values.extend(numbers)

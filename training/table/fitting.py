@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from torch import nn
@@ -16,6 +16,7 @@ from flowgauge.models.table.column import Column
 from flowgauge.models.table.density.joint import TableDensity
 from flowgauge.models.table.module import TableModule
 from flowgauge.models.table.schema import TableSchema
+from flowgauge.models.table.scoring.ensemble import EnsembleScorer
 from flowgauge.training.optim import distributed
 from flowgauge.training.options import Options
 from flowgauge.training.record import density_entry, exactness
@@ -63,6 +64,9 @@ class _Draft(NamedTuple):
     split: Split
     unseen: np.ndarray
 
+    def ensemble(self) -> EnsembleScorer:
+        return cast(EnsembleScorer, self.fitted.module.scorer)
+
 
 class Fitter:
     """Learns the columns once, from the rows numbered in `fitting`, so that its modules share one scale."""
@@ -88,11 +92,12 @@ class Fitter:
 
     def fit(self, split: Split) -> tuple[Fitted, FoldScores]:
         """The module, and what its folds score."""
-        if split.progress is not None:
+        by_likelihood = scores_by_likelihood(self.columns, self.options)
+        if split.progress is not None and not by_likelihood:
             self.wandering = find_wandering(self.columns, self.rows, split.progress)
         # The folds take as long as the flow, unless they train flows and must follow it.
-        may_fork = self.options.may_fork and not scores_by_likelihood(self.columns, self.options)
-        with meanwhile(lambda: self._score_folds(split), may_fork and bool(split.folds)) as result:
+        may_fork = self.options.may_fork and bool(split.folds) and not by_likelihood
+        with meanwhile(lambda: self._score_folds(split), may_fork) as result:
             draft = self._draft(split, self.columns, needs_density=True)
             folds = result()
         return self._finish(draft, folds.allowance), folds
@@ -117,7 +122,7 @@ class Fitter:
         """The scores of their held-out rows, and the allowance for a model that these calibrate."""
         if scores_by_likelihood(self.columns, self.options):
             return [self._held_out_scores(draft, None) for draft in drafts], None
-        folds = [(draft.fitted.module.scorer, self.rows[draft.split.held_out]) for draft in drafts]
+        folds = [(draft.ensemble(), self.rows[draft.split.held_out]) for draft in drafts]
         allowance = measure_allowance(folds, self.wandering)
         return [self._held_out_scores(draft, allowance) for draft in drafts], allowance.for_rows_to_come()
 
@@ -140,7 +145,7 @@ class Fitter:
     def _finish(self, draft: _Draft, allowance: Allowance | None) -> Fitted:
         fitted, module = draft.fitted, draft.fitted.module
         if allowance is not None:
-            allowance.grant(module.scorer)
+            allowance.grant(draft.ensemble())
         if len(self.anomalies):
             normal, unseen = self.rows[draft.split.fitting], self.rows[draft.unseen]
             labelled = fit_labelled_scorer(

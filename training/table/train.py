@@ -29,7 +29,9 @@ def train_table(examples: Examples, split: Split, options: Options) -> Model:
     fitted, folds = fitter.fit(split)
     if names := [repr(fitter.columns[index].name) for index in fitter.wandering]:
         listed = ", ".join(names[:MOST_NAMED]) + " and more" * (len(names) > MOST_NAMED)
-        split = replace(split, reason=f"{split.reason}; only gross errors count in what wanders: {listed}")
+        split = replace(
+            split, reason=f"{split.reason}; wandering, so watched for gross errors only: {listed}"
+        )
     calibrating, scores = _calibration_scores(fitter, fitted, split, folds.held_out)
     raised = split.allowing_for_new_groups(scores, calibrating)
     calibration = Calibration.fit(raised, options.false_alarm_rate, split.method)

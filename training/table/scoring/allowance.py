@@ -26,8 +26,8 @@ CHUNK_ROWS = 1024
 class Allowance(NamedTuple):
     fused_damping: float
     slack_damping: float
-    reach: Tensor  # for each number, the e-folds that it may go beyond its reach
-    overshoot: Tensor  # for each number, the lengths of its tail that then count as one
+    reach: np.ndarray  # for each number, the e-folds that it may go beyond its reach
+    overshoot: np.ndarray  # for each number, the lengths of its tail that then count as one
     caps: dict[frozenset[int], float]  # nats, for the rules that read all these columns
 
     def for_rows_to_come(self) -> "Allowance":
@@ -42,9 +42,9 @@ class Allowance(NamedTuple):
         scorer.surprises = Curves(
             curves.floors, curves.knots, curves.heights * gains[:, None].to(curves.heights)
         )
-        scorer.space.reach[:count] += self.reach.to(scorer.space.reach)
+        scorer.space.reach[:count] += scorer.space.reach.new_tensor(self.reach)
         for gain in (scorer.ranges.low_gain, scorer.ranges.high_gain):
-            gain[:count] /= self.overshoot.to(gain)
+            gain[:count] /= gain.new_tensor(self.overshoot)
         for columns, surprises in _rules(scorer.outcomes):
             if caps := [cap for key, cap in self.caps.items() if key <= columns]:
                 surprises.clamp_(max=min(caps))
@@ -66,9 +66,9 @@ def measure_allowance(folds: Sequence[tuple[EnsembleScorer, np.ndarray]], wander
     def damping(nats: np.ndarray) -> float:
         return float(ONE_PERCENT / max(ONE_PERCENT, np.quantile(nats, 0.99)))
 
-    def allowed(excess: np.ndarray, least: float) -> Tensor:
+    def allowed(excess: np.ndarray, least: float) -> np.ndarray:
         reached = np.quantile(excess, 1 - MOST_SURPRISED, axis=0) * np.isin(numbers.tolist(), wandering)
-        return torch.tensor(np.maximum(MARGIN * reached, least))
+        return np.maximum(MARGIN * reached, least)
 
     return Allowance(
         damping(fused), damping(slacks), allowed(beyond, 0), allowed(overshoot, 1), _caps(chunks)
@@ -112,6 +112,6 @@ def _caps(chunks: list[tuple[EnsembleScorer, Tensor]]) -> dict[frozenset[int], f
     caps = {}
     while len(set().union(*surprised.values())) > max(2, MOST_SURPRISED * count):
         worst = max(surprised, key=lambda key: len(surprised[key]))
-        caps[worst] = min(USUAL_TOP, float(weighed(np.log(count / len(surprised[worst])))))
+        caps[worst] = min(USUAL_TOP, float(weighed(np.array(np.log(count / len(surprised[worst]))))))
         surprised = {key: rows for key, rows in surprised.items() if not worst <= key}
     return caps

@@ -105,11 +105,10 @@ def fit_ensemble(
     values = features(torch.tensor(sample))
     emphasis = torch.ones(values.shape[1]) if embedding else fit_emphasis(values)
     space = fit_space(values, features, emphasis, embedding, seed)
+    sources = torch.cat([features.numbers, features.categories])
+    places = [place for place, index in enumerate(sources.tolist()) if index in wandering]
+    emphasis[places] = space.metric[places] = 0.0
     if not embedding:
-        places = np.flatnonzero(
-            np.isin([*features.numbers.tolist(), *features.categories.tolist()], wandering)
-        )
-        emphasis[places] = space.metric[places] = 0.0
         space.metric = nn.Buffer(space.metric @ fit_metric(space(values)[1], sample_groups))
     parts, usual = _fit_parts(values, space, emphasis, sample_groups, embedding, cosine, seed)
 

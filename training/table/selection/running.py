@@ -60,7 +60,7 @@ def goes_one_way(steps: np.ndarray, least: int = 0, spare: int = 0) -> np.ndarra
 
 def _take_turns(owners: np.ndarray) -> bool:
     """Whether their rows are mixed, as in a log. In a study, each subject has a block and starts afresh."""
-    return np.count_nonzero(np.diff(owners)) > 4 * len(pd.unique(owners))
+    return int(np.count_nonzero(np.diff(owners))) > 4 * len(pd.unique(owners))
 
 
 def _by_owner(columns: Sequence[Column], head: np.ndarray, numbers: list[int]) -> Iterator[tuple[int, int]]:

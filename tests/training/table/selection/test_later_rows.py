@@ -135,7 +135,7 @@ def test_a_column_that_wanders_hides_no_fault_in_the_others(wandering, tmp_path)
         pay=np.random.default_rng(2).choice(["card", "cash"], 3000), moving=wandering
     )
     detector, later = flowgauge.load(fit(rows[:2000]).save(tmp_path)), rows[2000:]
-    assert detector.model_.manifest["training"]["split"].endswith("what wanders: 'moving'")
+    assert detector.model_.manifest["training"]["split"].endswith("gross errors only: 'moving'")
     assert flagged(detector, later) <= 0.03
     assert flagged(detector, later.assign(x0=later["x0"] + 6)) > 0.9
     assert flagged(detector, later.assign(pay="cheque")) == 1
