@@ -27,7 +27,7 @@ from flowgauge.training.data import (
 from flowgauge.training.options import Options
 from flowgauge.training.table.column_types import NothingToModelError
 from flowgauge.training.table.identifiers import ROWS_TO_JUDGE, is_free_text
-from flowgauge.training.table.selection.examples import Examples, drop_copies, read_examples
+from flowgauge.training.table.selection.examples import Examples, drop_copies, drop_running, read_examples
 from flowgauge.training.text.files import LINES, holds_lines_of_text, is_txt, read_lines, with_first_line
 from flowgauge.training.text.repeats import find_repeats
 
@@ -194,7 +194,7 @@ def _beside(
     types = {name: kind for name, kind in options.types.items() if kind != "text"}
     ignore = [*options.ignore, *texts, *filter(None, [options.classes])]
     try:
-        table = read_examples(frame, replace(options, ignore=ignore, types=types))
+        table = drop_running(read_examples(frame, replace(options, ignore=ignore, types=types)))
         ignored = table.ignored
     except NothingToModelError as error:
         table, ignored = None, error.ignored

@@ -7,8 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import flowgauge
+from flowgauge.training.data import TrainingData
 from flowgauge.training.options import Options
 from flowgauge.training.table.selection.examples import choose_split, drop_running, read_examples
+from flowgauge.training.text.examples import open_texts
 from tests.training.table.selection.test_selection import fit, flagged, noise
 
 N = 1500
@@ -150,3 +152,9 @@ def test_a_sensor_that_was_down_for_a_while_hides_no_novelty():
     detector = fit(rows[:1500])
     assert flagged(detector, rows[1500:]) <= 0.03
     assert flagged(detector, rows[1500:].assign(pay="cheque")) == 1
+
+
+def test_a_meter_is_left_out_beside_texts_too():
+    rows = noise(N, 2).assign(kwh=METER, note=[f"reading {step} was taken" for step in STEPS])
+    texts = open_texts(TrainingData(rows), Options(types={"note": "text"}))
+    assert list(texts.ignored) == ["kwh"]
