@@ -86,17 +86,17 @@ class Fitter:
                 for rows in (self.rows, self.anomalies):
                     rows[:, index] = recode(rows[:, index], codes)
         self.schema = TableSchema(self.columns, examples.outline.source_names, examples.outline.named)
+        self._by_likelihood = scores_by_likelihood(self.columns, options)
         self.wandering: list[int] = []
         self._likelihood: nn.Module | None = None
         self.recipe = choose_recipe(options, self.columns, len(fitting))
 
     def fit(self, split: Split) -> tuple[Fitted, FoldScores]:
         """The module, and what its folds score."""
-        by_likelihood = scores_by_likelihood(self.columns, self.options)
-        if split.progress is not None and not by_likelihood:
+        if split.progress is not None and not self._by_likelihood:
             self.wandering = find_wandering(self.columns, self.rows, split.progress)
         # The folds take as long as the flow, unless they train flows and must follow it.
-        may_fork = self.options.may_fork and bool(split.folds) and not by_likelihood
+        may_fork = self.options.may_fork and bool(split.folds) and not self._by_likelihood
         with meanwhile(lambda: self._score_folds(split), may_fork) as result:
             draft = self._draft(split, self.columns, needs_density=True)
             folds = result()
@@ -120,7 +120,7 @@ class Fitter:
 
     def _in_time(self, drafts: list[_Draft]) -> tuple[list[np.ndarray], Allowance | None]:
         """The scores of their held-out rows, and the allowance for a model that these calibrate."""
-        if scores_by_likelihood(self.columns, self.options):
+        if self._by_likelihood:
             return [self._held_out_scores(draft, None) for draft in drafts], None
         folds = [(draft.ensemble(), self.rows[draft.split.held_out]) for draft in drafts]
         allowance = measure_allowance(folds, self.wandering)
@@ -133,7 +133,7 @@ class Fitter:
         """For scores alone. It knows only the categories and gaps of the fold's own fitting rows."""
         rows = self.rows[fold.fitting]
         columns = [narrow_column(column, rows[:, index]) for index, column in enumerate(self.columns)]
-        return self._draft(fold, columns, scores_by_likelihood(columns, self.options))
+        return self._draft(fold, columns, needs_density=self._by_likelihood)
 
     def _draft(self, split: Split, columns: list[Column], needs_density: bool) -> _Draft:
         unseen = split.fitting[:0]
@@ -158,7 +158,6 @@ class Fitter:
         numbers, validation_rows = split.validation_first()
         rows, groups = self.rows[numbers], None if split.groups is None else split.groups[numbers]
         device = distributed.training_device(self.options.device)
-        by_likelihood = scores_by_likelihood(columns, self.options)
 
         def ensemble() -> Ensemble:
             return fit_ensemble(
@@ -167,13 +166,13 @@ class Fitter:
 
         # The host is idle while a GPU trains the flow.
         with ThreadPoolExecutor(1, "flowgauge-scorer") as pool:
-            early = pool.submit(ensemble) if device.type == "cuda" and not by_likelihood else None
+            early = pool.submit(ensemble) if device.type == "cuda" and not self._by_likelihood else None
             if needs_density:
                 density, facts, curve = fit_density(columns, rows, validation_rows, self.recipe, self.options)
             else:
                 with seeded(0):
                     density, facts, curve = TableDensity(columns, NO_FLOW), {}, []
-        if by_likelihood:
+        if self._by_likelihood:
             # Folds must charge for an unseen cell as the final model does, or their scores would not compare.
             scorer = self._likelihood = self._likelihood or fit_likelihood_scorer(
                 density, rows[:validation_rows]

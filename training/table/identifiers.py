@@ -107,7 +107,8 @@ def _reason_for_numbers(values: np.ndarray, words: list[str]) -> str | None:
     ordered = (np.diff(values) >= 0).all() or (np.diff(values) <= 0).all()
     if ordered and (nouns & (MOMENT_WORDS | CALENDAR_WORDS | {"time", "t"}) or (unique and is_epoch)):
         return CLOCK
-    is_named = bool(nouns & ID_WORDS) or (distinct > ROWS_TO_JUDGE and "".join(nouns).endswith(ID_ENDINGS))
+    has_ending = distinct > ROWS_TO_JUDGE and any(noun.endswith(ID_ENDINGS) for noun in nouns)
+    is_named = has_ending or bool(nouns & ID_WORDS)
     # Measurements would tie about count^2 / 2 / range times.
     is_dense = high - low < max(1.1 * count, count**2 / 2 / (10 + 5 * (count - distinct)))
     if whole and unique and (is_named or is_dense):

@@ -56,6 +56,11 @@ def fit_features(columns: list[Column], rows: np.ndarray, unit: float | None) ->
     )
 
 
+def sources_of(features: Features) -> list[int]:
+    """The column that each feature comes from, up to the flags of gaps."""
+    return [*features.numbers.tolist(), *features.categories.tolist()]
+
+
 def _medians(values: np.ndarray, empty: float = 0.0) -> np.ndarray:
     medians = torch.tensor(values).nanmedian(0).values.numpy()
     return np.where(np.isnan(medians), empty, medians)

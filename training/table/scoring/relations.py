@@ -10,6 +10,7 @@ from flowgauge.models.table.column import Column
 from flowgauge.models.table.scoring.features import Features
 from flowgauge.models.table.scoring.magnitudes import Magnitudes
 from flowgauge.models.table.scoring.relations import Relations
+from flowgauge.training.table.scoring.features import sources_of
 from flowgauge.training.table.scoring.relation_search import LEAST_SLACK, Relation, find_relations
 
 MAX_ROWS, MAX_RELATIONS, MAX_TERMS = 4000, 32, 320
@@ -28,7 +29,7 @@ def fit_relations(
     wandering: Sequence[int],
 ) -> Relations | None:
     """The tightest relations, if any is tight enough. `values` are the features, and then any magnitudes."""
-    sources = [*features.numbers.tolist(), *features.categories.tolist()]
+    sources = sources_of(features)
     values = values[:MAX_ROWS].double()
     flags = dict(zip(features.gaps.tolist(), range(len(sources), values.shape[1]), strict=False))
     left_out, complete = _too_often_empty(

@@ -23,7 +23,13 @@ from flowgauge.models.table.scoring.relations import Relations
 from flowgauge.training.options import Options
 from flowgauge.training.table.scoring import levels
 from flowgauge.training.table.scoring.emphasis import fit_emphasis
-from flowgauge.training.table.scoring.features import fit_features, fit_ranges, fit_space, shared_unit
+from flowgauge.training.table.scoring.features import (
+    fit_features,
+    fit_ranges,
+    fit_space,
+    shared_unit,
+    sources_of,
+)
 from flowgauge.training.table.scoring.limits import fit_limits
 from flowgauge.training.table.scoring.lookups import fit_lookups
 from flowgauge.training.table.scoring.magnitudes import fit_magnitudes
@@ -105,8 +111,7 @@ def fit_ensemble(
     values = features(torch.tensor(sample))
     emphasis = torch.ones(values.shape[1]) if embedding else fit_emphasis(values)
     space = fit_space(values, features, emphasis, embedding, seed)
-    sources = torch.cat([features.numbers, features.categories])
-    places = [place for place, index in enumerate(sources.tolist()) if index in wandering]
+    places = [place for place, index in enumerate(sources_of(features)) if index in wandering]
     emphasis[places] = space.metric[places] = 0.0
     if not embedding:
         space.metric = nn.Buffer(space.metric @ fit_metric(space(values)[1], sample_groups))
