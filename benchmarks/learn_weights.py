@@ -34,9 +34,12 @@ SEEDS = {"oddbench": 1, "tables": 3, "nsl_kdd": 3}  # OddBench has but one split
 CONTAMINATION = 0.02
 NORMAL_ROWS, ANOMALIES = 2048, 128  # drawn from each test
 # With less decay, the weights did better on the tables they were learnt from, and worse on the others.
-STEPS, RATE, DECAY = 50, 0.05, 5e-3
+STEPS, RATE, DECAY = 50, 0.05, 2e-2
+ABSENT = -100.0  # the measures of a part that a table does not have
 STARTING_GAINS = (2.9, 1.6, 3.2, 0.8)
 STARTING_OFFSETS = {"rarity": (0, 1, -0.4), "remoteness": (0, 0.5, 0.5), "rank_residual": (0, -0.5, 0)}
+STARTING_OFFSETS |= {"core": (0.5, 0, 0), "local": (-0.6, 0, 0)}
+STARTING_OFFSETS |= {"principal_residual": (1.3, 0.5, 0), "principal_remoteness": (1, 0, 0)}
 # The false-alarm rates at which the normal rows' scores are read. Between them the rate is interpolated.
 RATES = torch.cat([torch.linspace(1, 0.2, 9), torch.logspace(np.log10(0.14), -3, 9)])
 
@@ -54,7 +57,8 @@ class Example(NamedTuple):
 def measures_of(ensemble: Ensemble, parts: Tensor) -> Tensor:
     scale = levels.fit_scale(ensemble.usual)
     each = [Curves(scale.floors, scale.knots, heights)(parts) for heights in scale.measures.unbind(2)]
-    return torch.stack(each).permute(2, 0, 1)
+    measures = torch.stack(each).permute(2, 0, 1)
+    return torch.cat([measures, torch.full((len(PARTS) - len(measures), *measures.shape[1:]), ABSENT)])
 
 
 def with_mistakes(rows: np.ndarray, random: np.random.Generator) -> np.ndarray:

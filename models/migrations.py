@@ -8,7 +8,7 @@ from flowgauge.models.manifest import Manifest
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 _RENAMED_WEIGHTS = {"scales.tamed_": "scales.arcsinh_", "scorer.pardon.": "scorer.sparse_columns."}
 

@@ -11,6 +11,14 @@ def numeric_rows(count, seed=0):
     return rows
 
 
+def spectra(count, seed=0, mixed=False):
+    """Noisy readings in 24 bands, of two of three substances each. `mixed` ones have all three."""
+    random = np.random.default_rng(seed)
+    peaks = 6 * np.exp(-(((np.arange(24) - np.array([[5], [12], [19]])) / 4) ** 2))
+    shares = random.dirichlet([30, 30, 30] if mixed else [1, 1, 1e-3], count)
+    return random.permuted(shares, axis=1) @ peaks + random.normal(size=(count, 24))
+
+
 def mixed_rows(count, seed=0):
     """Web requests, with text, a flag, counts, heavy tails, gaps and a column that is mostly 0."""
     random = np.random.default_rng(seed)

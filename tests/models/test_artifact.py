@@ -78,6 +78,15 @@ def test_a_saved_price_list_opens_and_rebuilds_with_the_same_scores():
     assert detector.predict(expected["rows"]).tolist() == [1, -1]
 
 
+def test_a_saved_model_of_readings_opens_and_rebuilds_with_the_same_scores():
+    folder = Path(__file__).with_name("formats") / "6-readings"
+    expected, (manifest, files) = json.loads((folder / "expected.json").read_text()), store.read(folder)
+    rebuilt, rows = rebuild(manifest, store.plain_weights(files)), np.array(expected["rows"])
+    assert rebuilt.scorer.parts.principal is not None
+    for scores in Model.load(folder).score(rows), rebuilt.score(torch.tensor(rows)).detach():
+        np.testing.assert_allclose(scores, expected["score"], rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize("kind", ["series", "text", "defects"])
 def test_a_saved_model_of_another_kind_opens_and_answers_the_same(kind):
     folder = Path(__file__).with_name("formats") / f"3-{kind}"

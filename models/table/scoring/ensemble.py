@@ -14,11 +14,13 @@ from flowgauge.models.table.scoring.marginals import Marginals
 from flowgauge.models.table.scoring.neighbours import Landmarks, Neighbourhood, References, squared_length
 from flowgauge.models.table.scoring.orders import Orders
 from flowgauge.models.table.scoring.outcomes import Outcomes
+from flowgauge.models.table.scoring.principal import PRINCIPAL_PARTS, Principal
 from flowgauge.models.table.scoring.relations import Relations
 from flowgauge.models.table.scoring.state import tensors_of
 
-DISTANCES = ("residual", "mean", "nearest", "core", "local", "rank_residual", "remoteness")  # all squared
-PARTS = (*DISTANCES, "rarity", "extremity", "gap")
+NEIGHBOUR_PARTS = ("residual", "mean", "nearest", "core", "local", "rank_residual", "remoteness")
+MARGINAL_PARTS = ("rarity", "extremity", "gap")  # all other parts are squared distances
+PARTS = (*NEIGHBOUR_PARTS, *MARGINAL_PARTS, *PRINCIPAL_PARTS)
 EMBEDDING_PARTS = ("residual", "mean", "remoteness")
 
 
@@ -40,7 +42,10 @@ class Space(nn.Module):
 
 
 class Parts(nn.Module):
-    """[rows, PARTS], none negative. An embedding has no `marginals`, and only EMBEDDING_PARTS."""
+    """[rows, PARTS], none negative. Only tables of many readings have the last, `principal` ones.
+
+    An embedding has no `marginals`, and only EMBEDDING_PARTS.
+    """
 
     def __init__(
         self,
@@ -51,8 +56,10 @@ class Parts(nn.Module):
         rank_whitening: Tensor,
         rank_share: Tensor,
         least_variance: Tensor,
+        principal: Principal | None = None,
     ) -> None:
         super().__init__()
+        self.principal = principal
         self.references, self.marginals, self.landmarks = references, marginals, landmarks
         self.whitening, self.least_variance = nn.Buffer(whitening), nn.Buffer(least_variance)
         self.rank_whitening, self.rank_share = nn.Buffer(rank_whitening), nn.Buffer(rank_share)
@@ -71,7 +78,10 @@ class Parts(nn.Module):
             variances = near.moments * 1.01 - squares + self.least_variance
             parts += [near.nearest, near.core, (squares / variances).sum(1, True)]
             parts += [squared_length((near.ranks - ranks) @ self.rank_whitening)]
-            parts += [self.landmarks(robust + ranks * self.rank_share), rarity, extremity, gap]
+            blend = robust + ranks * self.rank_share
+            parts += [self.landmarks(blend), rarity, extremity, gap]
+            if self.principal is not None:
+                parts += [self.principal(near.residual, blend)]
         return torch.cat(parts, 1)
 
 
@@ -132,11 +142,15 @@ class EnsembleScorer(nn.Module):
         def build(kind: type, name: str) -> Any:
             return kind(**own) if (own := tensors_of(state, name)) else None
 
+        principal = None
+        if own := tensors_of(state, "parts.principal"):
+            principal = Principal(build(Landmarks, "parts.principal.landmarks"), **own)
         parts = Parts(
             build(References, "parts.references"),
             build(Marginals, "parts.marginals"),
             build(Landmarks, "parts.landmarks"),
             **tensors_of(state, "parts"),
+            principal=principal,
         )
         return cls(
             build(Features, "features"),

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowgauge.models.table.scoring.ensemble import DISTANCES, PARTS, Curves
+from flowgauge.models.table.scoring.ensemble import MARGINAL_PARTS, PARTS, Curves
 from flowgauge.training.table.scoring.outcomes import weighed
 
 SHARES = (0.0, 0.25, 0.5, 0.75, 0.9, 0.97, 0.99)
@@ -18,7 +18,8 @@ NATS = -(1 - torch.tensor(SHARES)).log()
 STEPS_BEYOND = torch.tensor([0.1, 0.3, 0.8, 2.0, 5.0, 15.0, 70.0])  # in e-folds past the last quantile
 LEAST_STEP = 0.02  # between knots, or tied values would magnify rounding
 # The floors keep rounding out of the logarithms.
-LEAST_FLOORS = {"remoteness": 0.1, "rarity": 0.2, "extremity": 0.2, "gap": 0.05, "local": 0.01}
+LEAST_FLOORS = {"rarity": 0.2, "extremity": 0.2, "gap": 0.05, "local": 0.01}
+LEAST_FLOORS |= {"remoteness": 0.1, "principal_remoteness": 0.1}
 # How far a part's logarithm has come from its median to its 95th percentile, and from there to the 99th;
 # then how far it is past that, in units of the whole way and in e-folds.
 MEASURES = ("bulk", "tail", "excess", "far_excess")
@@ -36,7 +37,8 @@ class Scale(NamedTuple):
     measures: Tensor
 
     def curves(self, gains: Tensor, offsets: Tensor) -> Curves:
-        heights = (self.measures * gains[:, None]).sum(2) + offsets[:, None]
+        parts = len(self.knots)
+        heights = (self.measures * gains[:parts, None]).sum(2) + offsets[:parts, None]
         return Curves(self.floors, self.knots, heights.clamp(max=MAX_LEVEL))
 
 
@@ -65,8 +67,9 @@ def learnt_weights() -> Weights:
 
 
 def fit_scale(usual: Tensor, names: tuple[str, ...] = PARTS) -> Scale:
-    """`usual` holds the parts of rows that were left out of their own comparison."""
-    powers = torch.tensor([2.0 if name in DISTANCES else 1.0 for name in names])
+    """`usual` holds the parts of rows that were left out of their own comparison: the first of `names`."""
+    names = names[: usual.shape[1]]
+    powers = torch.tensor([1.0 if name in MARGINAL_PARTS else 2.0 for name in names])
     sizes = usual.clamp(min=0) ** (1 / powers)
     floors = (0.3 * torch.minimum(sizes, sizes.quantile(0.97, dim=0)).mean(0)) ** powers
     floors += torch.tensor([LEAST_FLOORS.get(name, 1e-4) for name in names])
@@ -79,7 +82,7 @@ def fit_scale(usual: Tensor, names: tuple[str, ...] = PARTS) -> Scale:
     knots = torch.cat([middle - 3 * spread, middle + spread, middle + spread + tail], 1)
     knots = torch.cat([knots, knots[:, -1:] + STEPS_BEYOND], 1)
     # A tail much longer than the bulk is wide tells of a remote group among the normal rows.
-    is_remote = torch.tensor([name in ("core", "remoteness") for name in names])[:, None]
+    is_remote = torch.tensor([name == "core" or name.endswith("remoteness") for name in names])[:, None]
     tail_height = (tail / (0.4 * spread)).clamp(max=1) + 3 * is_remote * (tail / spread).clamp(1, 5).log()
     excess = (knots - knots[:, 2:3]).clamp(min=0)
     measures = [

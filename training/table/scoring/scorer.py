@@ -11,14 +11,12 @@ from torch import Tensor, nn
 
 from flowgauge.models.table.column import Column
 from flowgauge.models.table.density.joint import TableDensity
-from flowgauge.models.table.scoring.ensemble import EMBEDDING_PARTS, PARTS, EnsembleScorer, Parts, Space
+from flowgauge.models.table.scoring.ensemble import EMBEDDING_PARTS, EnsembleScorer
 from flowgauge.models.table.scoring.features import Features
 from flowgauge.models.table.scoring.likelihood import LikelihoodScorer
 from flowgauge.models.table.scoring.limits import Limits
 from flowgauge.models.table.scoring.lookups import Lookups
 from flowgauge.models.table.scoring.magnitudes import Magnitudes
-from flowgauge.models.table.scoring.marginals import Marginals
-from flowgauge.models.table.scoring.neighbours import Neighbourhood
 from flowgauge.models.table.scoring.relations import Relations
 from flowgauge.training.options import Options
 from flowgauge.training.table.scoring import levels
@@ -33,24 +31,15 @@ from flowgauge.training.table.scoring.features import (
 from flowgauge.training.table.scoring.limits import fit_limits
 from flowgauge.training.table.scoring.lookups import fit_lookups
 from flowgauge.training.table.scoring.magnitudes import fit_magnitudes
-from flowgauge.training.table.scoring.marginals import fit_marginals
-from flowgauge.training.table.scoring.neighbours import (
-    find_bulk,
-    fit_landmarks,
-    fit_metric,
-    fit_references,
-    whitening_of,
-)
+from flowgauge.training.table.scoring.neighbours import fit_metric
 from flowgauge.training.table.scoring.orders import fit_orders
 from flowgauge.training.table.scoring.outcomes import fit_outcomes
+from flowgauge.training.table.scoring.parts import MAX_PROBES, fit_parts
+from flowgauge.training.table.scoring.principal import are_readings
 from flowgauge.training.table.scoring.relations import fit_relations
 
 MAX_ROWS = 20_000
 MAX_CELLS = 6_500_000
-FOLDS = 5
-RANK_SHARE = 0.25  # in the space of the remoteness; ranks in full did worse on dirty ADBench tables
-LEAST_PROBES, MAX_PROBES = 1024, 2048  # the rows that show how large each part usually is
-CHUNK_ROWS = 256
 LENGTH_SPREAD = 0.008  # rows whose lengths vary by less were normalised, to be compared by their cosine
 
 
@@ -115,7 +104,8 @@ def fit_ensemble(
     emphasis[places] = space.metric[places] = 0.0
     if not embedding:
         space.metric = nn.Buffer(space.metric @ fit_metric(space(values)[1], sample_groups))
-    parts, usual = _fit_parts(values, space, emphasis, sample_groups, embedding, cosine, seed)
+    readings = not embedding and are_readings(columns, sample, wandering)
+    parts, usual = fit_parts(values, space, emphasis, sample_groups, embedding, cosine, readings, seed)
 
     if embedding:
         # One part decides: the mean distance where rows are meant for the cosine, and else the residual.
@@ -179,71 +169,3 @@ def _has_one_length(rows: np.ndarray) -> bool:
     lengths = np.linalg.norm(np.nan_to_num(rows), axis=1)
     low, high = np.quantile(lengths, [0.05, 0.95])
     return bool(high - low < LENGTH_SPREAD * high)
-
-
-def _fit_parts(
-    values: Tensor, space: Space, emphasis: Tensor, groups: Tensor, embedding: bool, cosine: bool, seed: int
-) -> tuple[Parts, Tensor]:
-    """The parts, and their values on folds of the rows, each compared with the other folds."""
-    robust, points, _ = space(values)
-    distinct, everything = len(points.unique(dim=0)), torch.ones(len(values), dtype=torch.bool)
-
-    def ranked(chosen: Tensor) -> tuple[Marginals | None, Tensor]:
-        marginals = None if embedding else fit_marginals(values[chosen], emphasis)
-        return marginals, torch.zeros(len(values), 1) if marginals is None else marginals(values)[0]
-
-    whole = ranked(everything)
-    blend, metric = robust + RANK_SHARE * whole[1], space.metric.clone()
-    bulk = find_bulk(blend @ metric)
-    if not embedding:
-        metric = metric @ fit_metric(blend[bulk] @ metric, bulk)
-
-    def fit(chosen: Tensor, marginals: Marginals | None, ranks: Tensor) -> Parts:
-        own = bulk[chosen[bulk]] if chosen[bulk].any() else bulk
-        landmarks = fit_landmarks(blend[own] @ metric, metric)
-        remoteness = landmarks(blend[chosen]).clamp(min=0)
-        references = fit_references(
-            points[chosen], ranks[chosen], remoteness, distinct, embedding, cosine, seed
-        )
-        unknown = torch.empty(0)
-        return Parts(references, marginals, landmarks, unknown, unknown, torch.tensor(RANK_SHARE), unknown)
-
-    # Rows of one group probe alike, so grouped rows give a few probes from every fold.
-    grouped = len(groups.unique()) < len(groups)
-    folds = groups % (FOLDS if grouped else max(FOLDS, len(values) // MAX_PROBES))
-    most = MAX_PROBES // FOLDS if grouped else MAX_PROBES
-    probes: list[tuple[Parts, Tensor, Neighbourhood]] = []
-    rank_residuals: list[Tensor] = []
-    for fold in folds.unique():
-        marginals, ranks = ranked(folds != fold)
-        others = fit(folds != fold, marginals, ranks)
-        for chunk in (folds == fold).nonzero()[:most, 0].split(CHUNK_ROWS):
-            probes.append((others, chunk, others.references(points[chunk])))
-            rank_residuals.append(probes[-1][2].ranks - ranks[chunk])
-        if not grouped and sum(len(chunk) for _, chunk, _ in probes) >= LEAST_PROBES:
-            break
-
-    residuals = torch.cat([near.residual for _, _, near in probes])
-    variances = torch.cat([near.moments for _, _, near in probes]) - residuals.square()
-    whitening = whitening_of(residuals, 0.05)
-    least_variance = (
-        0.05 * torch.minimum(variances, variances.quantile(0.99, dim=0)).mean(0).clamp(min=0) + 1e-4
-    )
-    rank_whitening = whitening_of(torch.cat(rank_residuals), 0.05)
-    parts = fit(everything, *whole)
-    for each in (parts, *(others for others, _, _ in probes)):
-        each.whitening, each.least_variance = nn.Buffer(whitening), nn.Buffer(least_variance)
-        each.rank_whitening = nn.Buffer(rank_whitening)
-    usual = torch.cat([others.measure(values[chunk], robust[chunk], near) for others, chunk, near in probes])
-    usual[:, 0] = _as_if_unseen(usual[:, 0], residuals)
-    if not embedding:
-        place = PARTS.index("rank_residual")
-        usual[:, place] = _as_if_unseen(usual[:, place], torch.cat(rank_residuals))
-    return parts, usual
-
-
-def _as_if_unseen(squares: Tensor, vectors: Tensor) -> Tensor:
-    """The whitening has seen these vectors. Their leverage tells how much longer they would be otherwise."""
-    count, width = vectors.shape
-    leverage = squares / ((vectors.square().mean() + 1e-30) * (1.05 + width / count) * count)
-    return squares / (1 - leverage).clamp(min=0.01)
