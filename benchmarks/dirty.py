@@ -79,7 +79,7 @@ def labels(data: Path) -> Results:
         scores["gradient boosting"] = boosting.fit(both, marks).decision_function(test)
         # A kind of anomaly that has no label: one column far past its range, and not one left out as an id.
         modelled = [each.name for each in detectors["no labels"].model_.schema.columns]
-        column = both[modelled].nunique().idxmax()
+        column = both.filter(modelled).nunique().idxmax()
         gross = test[~truth].assign(
             **{column: both[column][~marks].max() + 10 * np.ptp(both[column][~marks])}
         )

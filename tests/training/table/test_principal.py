@@ -31,11 +31,12 @@ def test_a_new_mixture_shows_through_the_noise_of_every_band(strays, monkeypatch
     assert with_them > without + 0.1
 
 
-def test_narrow_tables_small_counts_and_wandering_columns_are_no_readings():
+def test_narrow_or_very_wide_tables_small_counts_and_wandering_columns_are_no_readings():
     rows = spectra(300)
     assert scorer_of(rows).parts.principal is not None
     assert scorer_of(rows[:, :15]).parts.principal is None
     assert scorer_of(np.c_[rows[:, :20], rows[:, 20:] > 0]).parts.principal is None
+    assert scorer_of(np.tile(rows, 22) * np.logspace(0, 9, 22 * 24)).parts.principal is None
     assert scorer_of(rows, wandering=range(9)).parts.principal is None
 
 

@@ -87,12 +87,13 @@ def fit_parts(
         0.05 * torch.minimum(variances, variances.quantile(0.99, dim=0)).mean(0).clamp(min=0) + 1e-4
     )
     rank_whitening = whitening_of(torch.cat(rank_residuals), 0.05)
+    scaled_axes = None if axes is None else residual_axes(axes, space.metric, residuals)
     parts = fit(everything, *whole)
     for each in (parts, *(others for others, _, _ in probes)):
         each.whitening, each.least_variance = nn.Buffer(whitening), nn.Buffer(least_variance)
         each.rank_whitening = nn.Buffer(rank_whitening)
-        if axes is not None and each.principal is not None:
-            each.principal.axes = nn.Buffer(residual_axes(axes, space.metric, residuals))
+        if scaled_axes is not None and each.principal is not None:
+            each.principal.axes = nn.Buffer(scaled_axes)
     usual = torch.cat([others.measure(values[chunk], robust[chunk], near) for others, chunk, near in probes])
     usual[:, 0] = _as_if_unseen(usual[:, 0], residuals)
     if not embedding:

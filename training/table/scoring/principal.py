@@ -11,11 +11,12 @@ from flowgauge.models.table.column import Column
 LEAST_AXES = 2  # the remoteness reads no more: it is a map of the bulk, and few landmarks must fill it
 # On narrower tables, and on those with flags or small counts, these parts lost more than they gained.
 LEAST_COLUMNS, FEW_VALUES, MOST_COARSE = 16, 12, 0.1
+MOST_COLUMNS = 512  # the time to find the axes grows with their cube
 
 
 def are_readings(columns: list[Column], rows: np.ndarray, wandering: Sequence[int]) -> bool:
     """Whether these are many numbers, of which nearly all that vary take many values, as sensors' do."""
-    if any(column.kind != "number" for column in columns):
+    if len(columns) > MOST_COLUMNS or any(column.kind != "number" for column in columns):
         return False
     distinct = np.array([len(np.unique(values)) for values in np.delete(rows, list(wandering), 1).T])
     varying = distinct[distinct > 1]
