@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.accuracy import load_task
 from flowgauge import FlowDetector
-from flowgauge.models.judge import LARGE_BATCH_ROWS
+from flowgauge.models.judge import FOR_PROGRAMS
 from flowgauge.models.model import Model
 
 TABLES = ("skin", "http", "smtp", "donors", "magic.gamma", "ALOI", "celeba", "campaign")
@@ -49,7 +49,7 @@ def main() -> None:
         # `p_value` does not run the flow, so how long that trained makes no difference.
         detector = FlowDetector(random_state=0, device="cpu", epochs=1).fit(training)
         detector.model_ = Model(detector.model_.module, detector.model_.manifest, device="cpu", threads=1)
-        detector.model_.compile_for_cpu(LARGE_BATCH_ROWS)  # as `fit` leaves it
+        detector.model_.compile_for_cpu(FOR_PROGRAMS)  # as `fit` leaves it
         scaler = StandardScaler().fit(training)
         known, standard = scaler.transform(training), scaler.transform(rows)
         index = faiss.IndexFlatL2(known.shape[1])

@@ -12,6 +12,7 @@ from flowgauge.models import kinds, store
 from flowgauge.models.calibration import Verdicts
 from flowgauge.models.engines import onnx_runtime, torchscript
 from flowgauge.models.engines.choice import fastest_engine, torch_engine
+from flowgauge.models.engines.cpu import ALWAYS, Compiling
 from flowgauge.models.engines.devices import choose_device, use_exact_convolutions
 from flowgauge.models.engines.engine import Engine
 from flowgauge.models.errors import InputError, ModelError, one_line
@@ -64,7 +65,7 @@ class Model(Judge):
         self._graphs = dict(graphs or {})
         self._engines: dict[str, Engine] = {}
         self._fuses = False
-        self._native_from: int | None = None
+        self._compiling: Compiling | None = None
         self._preparing = threading.Lock()
         self._random = np.random.default_rng()
         self._generators = {
@@ -108,7 +109,7 @@ class Model(Judge):
         module = torchscript.dump(self.module) if torchscript.is_script(self.module) else self.module
         device = "auto" if self.device.type == "cuda" else "cpu"
         arguments = self.manifest, self._graphs, device, None, self.name, self.version, self.readers
-        return _unpickle, (type(self), module, *arguments), {"_native_from": self._native_from}
+        return _unpickle, (type(self), module, *arguments), {"_compiling": self._compiling}
 
     def example(self, method: str) -> np.ndarray:
         """Made-up input for a method."""
@@ -149,21 +150,21 @@ class Model(Judge):
         tries_cpu = self._may_use_cpu and not self.schema.is_costly and any(self._graphs.values())
         graph = self.graph(method) if self.device.type == "cpu" or tries_cpu else None
         # Another engine's rounding could tip a seeded sample into the next category.
-        native_from = None if method == "sample" else self._native_from
+        compiling = None if method == "sample" else self._compiling
         example = self.example(method)
         return fastest_engine(
-            self.module, method, example, graph, self.device, workload, self._fuses, native_from
+            self.module, method, example, graph, self.device, workload, self._fuses, compiling
         )
 
-    def compile_for_cpu(self, from_rows: int = 0) -> None:
-        """From now on a CPU scores batches of `from_rows` or more with machine code made for the model."""
-        if from_rows != self._native_from:
+    def compile_for_cpu(self, compiling: Compiling = ALWAYS) -> None:
+        """From now on a CPU scores those batches with machine code made for the model."""
+        if compiling != self._compiling:
             with self._preparing:
-                self._native_from, self._engines = from_rows, {}
+                self._compiling, self._engines = compiling, {}
 
     def start_job(self) -> None:
         super().start_job()
-        self.compile_for_cpu(LONG_JOB_ROWS)
+        self.compile_for_cpu(Compiling(LONG_JOB_ROWS))
 
     def fuse_kernels(self) -> None:
         """From now on a GPU compiles each method for each size of batch, when that first comes."""

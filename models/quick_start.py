@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from flowgauge.models import store
-from flowgauge.models.engines.cpu import cpu_engine
+from flowgauge.models.engines.cpu import Compiling, cpu_engine
 from flowgauge.models.engines.engine import Engine, Run, Unsupported, agree, apart
 from flowgauge.models.engines.onnx_runtime import only_output
 from flowgauge.models.host import has_cuda_driver
@@ -65,8 +65,8 @@ class GraphJudge(Judge):
             return None
         checked = partial(_checked, example=self._example, wanted=wanted)
         # Reasons take hundreds of scores for each row, so even a small file may repay compiling those.
-        native_from = LARGE_BATCH_ROWS if method == "score" else LONG_JOB_ROWS
-        return cpu_engine(graph, checked, self._example, self.workload(method), native_from)
+        compiling = Compiling(LARGE_BATCH_ROWS if method == "score" else LONG_JOB_ROWS)
+        return cpu_engine(graph, checked, self._example, self.workload(method), compiling)
 
 
 def _checked(

@@ -11,7 +11,7 @@ from torch import nn
 
 from flowgauge.models.engines import torchscript
 from flowgauge.models.engines.chunks import CPU_TOKENS, GPU_TOKENS, Lengths, Workload, by_length, in_chunks
-from flowgauge.models.engines.cpu import cpu_engine
+from flowgauge.models.engines.cpu import Compiling, cpu_engine
 from flowgauge.models.engines.cuda_graphs import CudaGraphEngine
 from flowgauge.models.engines.engine import Engine, Run, Unsupported, agree, apart, seconds
 from flowgauge.models.errors import one_line
@@ -51,19 +51,19 @@ def fastest_engine(
     device: torch.device,
     workload: Workload,
     fuses: bool = False,
-    native_from: int | None = None,
+    compiling: Compiling | None = None,
 ) -> Engine:
     """CUDA graphs on a GPU and the ONNX `graph` on a CPU; torch itself in place of one that fails.
 
     Given both a GPU and a graph, each engine gets the batch sizes at which it is the quicker. With `fuses`,
     a GPU's kernels are compiled for each batch size when it first comes. A CPU compiles the graph for
-    batches of `native_from` rows or more, when the first of them comes.
+    the batches that `compiling` names, when the first of them comes.
     """
     chunk_rows, lengths = workload.chunk_rows, workload.lengths
     reference = torch_engine(module, method, device, chunk_rows, lengths)
     checked = partial(_checked, reference=reference, method=method, example=example)
 
-    on_cpu = None if graph is None else cpu_engine(graph, checked, example, workload, native_from)
+    on_cpu = None if graph is None else cpu_engine(graph, checked, example, workload, compiling)
     if device.type == "cpu":
         return on_cpu or reference
     if lengths is not None:  # a CUDA graph cannot follow shapes that depend on the rows

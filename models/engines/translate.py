@@ -84,6 +84,8 @@ class _Writer:
     def write(self, name: str, arguments: list[Any]) -> _Value | list[_Value]:
         if name in ("add", "sub") and arguments.pop() != 1:
             raise TypeError("a scaled sum")
+        if name == "matmul" and _is_diagonal(arguments[1]):  # such as the metric of an embedding
+            name, arguments = "mul", [arguments[0], arguments[1].diagonal()]
         if name in _ELEMENTWISE:
             # Only a division makes fractions of whole numbers in these graphs.
             self.dtype = _promoted([*arguments, 1.0] if name == "div" else arguments)
@@ -218,6 +220,12 @@ class _Writer:
 
     def _aten_gather(self, x: Any, axis: int, indices: Any, _: bool) -> _Value:
         return self._node("GatherElements", self._operand(x), self._whole(indices), axis=axis)
+
+
+def _is_diagonal(matrix: Any) -> bool:
+    """Only of float32. Doubles may be a row's own cells, whose NaN must spoil every sum, as in torch."""
+    is_square = isinstance(matrix, torch.Tensor) and matrix.shape == (len(matrix),) * 2
+    return is_square and matrix.dtype == torch.float32 and torch.equal(matrix, matrix.diagonal().diag())
 
 
 def _promoted(operands: list[Any]) -> torch.dtype:

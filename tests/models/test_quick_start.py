@@ -49,7 +49,9 @@ def test_commands_that_only_judge_rows_do_not_import_torch(mixed_model, data, ar
 def built(monkeypatch):
     """The graphs that have been compiled."""
     native, graphs = engine.NativeEngine, []
-    monkeypatch.setattr(engine, "NativeEngine", lambda graph: graphs.append(graph) or native(graph))
+    monkeypatch.setattr(
+        engine, "NativeEngine", lambda graph, **how: graphs.append(graph) or native(graph, **how)
+    )
     return graphs
 
 
@@ -57,6 +59,7 @@ def built(monkeypatch):
 def test_a_job_gets_compiled_code_once_it_has_proved_long(numeric_model, built, load):
     judge, rows = load(numeric_model, "cpu"), numeric_rows(LONG_JOB_ROWS // 2, seed=1)
     judge.start_job()
+    judge.evaluate(rows[:1])
     first = judge.evaluate(rows)
     assert not built
     assert agree(list(judge.evaluate(rows)), list(first)) and len(built) == 1

@@ -15,6 +15,7 @@ from unittest.mock import patch
 import pandas as pd
 import pyarrow as pa
 
+from flowgauge.models.engines.cpu import Compiling
 from flowgauge.models.errors import FlowgaugeError, InputError, ModelError, one_line
 from flowgauge.models.judge import LARGE_BATCH_ROWS
 from flowgauge.models.model import Model
@@ -87,7 +88,7 @@ def _worker_model(folder: Path, identity: Identity) -> Model:
     model = Model.load(folder, identity.version, device="cpu", threads=1)
     if model.identity != identity:
         raise ModelError(f"{folder} was replaced while its files were being scored")
-    model.compile_for_cpu(LARGE_BATCH_ROWS)
+    model.compile_for_cpu(Compiling(LARGE_BATCH_ROWS))
     return model
 
 

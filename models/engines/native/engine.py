@@ -22,24 +22,28 @@ llvm.initialize_native_asmprinter()
 
 
 class NativeEngine:
-    """A block has as many rows as a vector has `lanes`, which is by default the processor's own number."""
+    """A block has as many rows as a vector has `lanes`, which is by default the processor's own number.
 
-    def __init__(self, graph: bytes, lanes: int | None = None) -> None:
+    For `lone_rows` a block has one row, and vectors run along its columns.
+    """
+
+    def __init__(self, graph: bytes, lanes: int | None = None, lone_rows: bool = False) -> None:
         lanes = lanes or (16 if llvm.get_host_cpu_features().get("avx512f") else 8)
-        parsed, program = onnx.load_from_string(graph).graph, Program(lanes)
+        block = 1 if lone_rows else lanes
+        parsed, program = onnx.load_from_string(graph).graph, Program(lanes, block)
         taken = parsed.input[0].type.tensor_type
         self._dtype = tensor_dtype_to_np_dtype(taken.elem_type)
         if self._dtype.kind != "f":
             raise Unsupported("pixels or tokens")
         self._row_shape = tuple(size.dim_value for size in taken.shape.dim[1:])
-        rows = program.memory.reserve(self._dtype, (lanes, *self._row_shape))
+        rows = program.memory.reserve(self._dtype, (block, *self._row_shape))
         outputs = read(parsed, rows, program)
         in_order = [program.copied(output.moved(np.ravel)) for output in outputs]
 
-        self.least_rows = 1 + program.terms // lanes // TERMS_PER_ROW
+        self.least_rows = 1 + program.terms // block // TERMS_PER_ROW
         self._outputs = [(output.shape[1:], output.dtype) for output in outputs]
         self._constants, self._scratch_bytes = program.memory.constants(), program.memory.sizes["scratch"]
-        self._code = _compile(write_module(program.loops, [rows, *in_order], lanes))
+        self._code = _compile(write_module(program.loops, [rows, *in_order], block))
         signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * (3 + len(outputs)))
         self._run = signature(self._code.get_function_address("run"))
         self._thread = threading.local()

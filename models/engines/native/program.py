@@ -14,14 +14,14 @@ from flowgauge.models.engines.native.values import WHOLE, Value, constant, where
 RECOMPUTED = 2  # operations; a value with more is stored if it is needed twice
 MAX_PARTS = 200  # and with this many in any case, since it is walked by recursion
 # Estimates: past these, the weights leave the cache and compiling is slow, so ONNX Runtime stays.
-MAX_TERMS_PER_ROW, MAX_LOOPS = 2_000_000, 600
+MAX_TERMS_PER_ROW, MAX_LOOPS = 3_000_000, 600
 
 
 class Program:
-    """`lanes` is the length of a vector."""
+    """`lanes` is the length of a vector, and `block` the number of rows."""
 
-    def __init__(self, lanes: int) -> None:
-        self.lanes, self.memory = lanes, Memory()
+    def __init__(self, lanes: int, block: int) -> None:
+        self.lanes, self.block, self.memory = lanes, block, Memory()
         self.loops: list[str] = []
         self.terms = 0  # of all the loops' sums, as a measure of the work
         self._copies: dict[tuple, Value] = {}
@@ -67,7 +67,7 @@ class Program:
             shape = tuple(np.delete(value.shape, axis))
             return constant(np.full(shape, neutral(operation, value.dtype), value.dtype))
         self.terms += math.prod(value.shape)
-        if self.terms > MAX_TERMS_PER_ROW * self.lanes or len(self.loops) > MAX_LOOPS:
+        if self.terms > MAX_TERMS_PER_ROW * self.block or len(self.loops) > MAX_LOOPS:
             raise Unsupported("so large a graph")
         value = value.moved(lambda cells: np.moveaxis(cells, axis, -1))
         *others, last = (self._cost(value, along) for along in range(len(value.shape)))

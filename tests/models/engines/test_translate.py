@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 import torch
 
@@ -27,6 +28,24 @@ def test_sampling_translates_and_gives_torchs_rows_at_any_count(options):
         wanted = torch_engine(model.module, "sample", model.device, 64).run(rows)
         assert agree(OnnxEngine(graph)(rows), wanted, share=0.9)
     assert agree(OnnxEngine(only_output(graph, 1))(noise), wanted[1:], share=0.9)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "operator"),
+    [
+        (torch.tensor([[2.0, 0.0], [0.0, -3.0]]), "Mul"),
+        (torch.tensor([[2.0, 1e-9], [0.0, -3.0]]), "MatMul"),
+        (torch.eye(2, 3), "MatMul"),
+        (torch.ones(2), "MatMul"),
+        (torch.eye(2).double(), "MatMul"),
+    ],
+)
+def test_only_a_product_with_a_diagonal_of_floats_becomes_a_scaling(matrix, operator):
+    module, rows = torch.nn.Module(), torch.arange(6).reshape(3, 2).to(matrix.dtype)
+    module.method = lambda x: (x @ matrix,)
+    graph = translated(module, "method", rows.numpy())
+    assert onnx.load_from_string(graph).graph.node[-1].op_type == operator
+    np.testing.assert_allclose(OnnxEngine(graph)(rows.numpy())[0], rows @ matrix, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import flowgauge
+from flowgauge.models.calibration import ROUNDING
 from flowgauge.models.engines import cpu
 from flowgauge.models.engines.choice import torch_engine
 from flowgauge.models.engines.engine import agree
@@ -74,6 +75,29 @@ def test_python_compiles_for_a_large_batch_or_when_asked(numeric_model, sizes):
     assert sum(sizes) >= LARGE_BATCH_ROWS
     detector.compile().p_value(rows[:5])
     assert sizes[-1] == 5
+
+
+def test_python_compiles_once_for_lone_rows_however_many_threads_bring_them(mixed_model, sizes, monkeypatch):
+    compilations, compile_source = [], native._compile
+    monkeypatch.setattr(native, "_compile", lambda source: compilations.append(1) or compile_source(source))
+    detector, table = flowgauge.load(mixed_model, device="cpu"), mixed_rows(40, seed=1)
+    table.loc[::5, "seconds"], table.loc[::7, "load"], table.loc[::9, "service"] = np.nan, 1e300, "gopher"
+    together = detector.score_samples(table)
+    assert not compilations
+
+    lone_rows = [table[at : at + 1] for at in range(len(table))]
+    with ThreadPoolExecutor(4) as pool:
+        alone = np.concatenate(list(pool.map(detector.score_samples, lone_rows)))
+    assert len(compilations) == 1 and sizes[-len(table) :] == [1] * len(table)
+    np.testing.assert_allclose(alone, together, rtol=ROUNDING, atol=ROUNDING)
+    assert detector.score_samples(lone_rows[0]) == alone[0]
+
+
+def test_a_lone_row_of_a_model_too_large_for_blocks_still_gets_compiled_code(numeric_model, monkeypatch):
+    monkeypatch.setattr(native, "TERMS_PER_ROW", 1)
+    model, rows = compiled(numeric_model), numeric_rows(2)
+    assert [model.engine("evaluate").for_job(count).name for count in (1, 2)] == ["llvm", "onnxruntime"]
+    assert agree(list(model.evaluate(rows[:1])), by_torch(model, rows[:1]))
 
 
 def test_a_long_series_is_compiled_though_its_windows_come_in_small_batches(fleet_model, sizes):

@@ -11,10 +11,10 @@ from flowgauge.models.engines.native.engine import NativeEngine
 from flowgauge.models.engines.onnx_runtime import convert
 
 
-def compiled(method, rows, lanes=8):
+def compiled(method, rows, lanes=8, lone_rows=False):
     module = torch.nn.Module()
     module.method = lambda x: (method(x),)
-    return NativeEngine(convert(module, "method", rows[:3]), lanes)
+    return NativeEngine(convert(module, "method", rows[:3]), lanes, lone_rows)
 
 
 def numbers(*shape):
@@ -36,6 +36,7 @@ def among_stored_rows(x, width, size):
 STEPS = [
     masked_product,
     among_stored_rows,
+    lambda x, width, size: x.float() @ numbers(width).diag(),
     lambda x, width, size: x.double() @ numbers(width, size).double() / width**0.5,
     lambda x, width, size: torch.cat([x.sigmoid(), x[:, : size % width + 1].tanh()], 1),
     lambda x, width, size: x.repeat(1, 2)[:, width // 2 :].flip(1),
@@ -56,8 +57,9 @@ SIZES = st.sampled_from([1, 2, 3, 7, 8, 9, 16, 21, 40])
     SIZES,
     st.lists(st.tuples(st.sampled_from(STEPS), SIZES), min_size=1, max_size=4),
     st.sampled_from([8, 16]),
+    st.booleans(),
 )
-def test_any_chain_of_operations_gives_torchs_numbers(width, steps, lanes):
+def test_any_chain_of_operations_gives_torchs_numbers(width, steps, lanes, lone_rows):
     rows = numbers(37, width)
     widths, wanted = [], rows
     for step, size in steps:
@@ -69,7 +71,7 @@ def test_any_chain_of_operations_gives_torchs_numbers(width, steps, lanes):
             x = step(x, own_width, size)
         return x
 
-    (found,) = compiled(chain, rows.numpy(), lanes)(rows.numpy())
+    (found,) = compiled(chain, rows.numpy(), lanes, lone_rows)(rows.numpy())
     assert found.dtype == wanted.numpy().dtype
     sizes = 1 + wanted.abs().amax(1, True).numpy()
     np.testing.assert_allclose(found / sizes, wanted.numpy() / sizes, atol=1e-4)
@@ -116,7 +118,7 @@ def test_rows_of_another_width_are_refused():
         compiled(torch.exp, np.zeros((3, 2)))(np.zeros((3, 1)))
 
 
-@pytest.mark.parametrize("method", [lambda x: x.cumsum(1), lambda x: x @ torch.ones(2000, 1001)])
+@pytest.mark.parametrize("method", [lambda x: x.cumsum(1), lambda x: x @ torch.ones(2000, 1501)])
 def test_other_operators_and_large_graphs_are_left_to_onnx_runtime(method):
     with pytest.raises(Unsupported):
         compiled(method, np.ones((3, 2000), np.float32))
