@@ -1,12 +1,10 @@
-"""The time of `p_value` on one core, beside three kNN searches: `python -m benchmarks.p_value_speed DATA`.
+"""The time of `p_value` beside three kNN searches: `taskset -c 0 python -m benchmarks.p_value_speed DATA`.
 
 DATA is as for `benchmarks.accuracy`. The kNN searches get standardised rows, and look for 5 neighbours.
 """
 
 import argparse
-import time
 import timeit
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -15,58 +13,58 @@ import numpy as np
 from pyod.models.knn import KNN
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
-from threadpoolctl import threadpool_limits
 
-from benchmarks.accuracy import load_task
+from benchmarks.accuracy import Task, load_task
+from benchmarks.in_process import race
 from flowgauge import FlowDetector
-from flowgauge.models.judge import FOR_PROGRAMS
-from flowgauge.models.model import Model
 
-TABLES = ("skin", "http", "smtp", "donors", "magic.gamma", "ALOI", "celeba", "campaign")
+TABLES = ["skin", "http", "donors", "magic.gamma", "ALOI", "celeba", "campaign", "mnist", "Waveform", "musk"]
+TABLES += ["WDBC", "CIFAR10_0", "20news_3", "MVTec-AD_bottle"]
 BATCH_ROWS = 10_000
-HEADER = ["table", "training rows", "columns", "1 row", "after `compile`", "PyOD or brute force", "FAISS"]
-HEADER += ["10,000 rows", "the fastest peer", "lead"]
+HEADER = ["table", "training rows", "columns", "first call, s", "1 row", "PyOD or brute force", "lead"]
+HEADER += ["FAISS", "10,000 rows", "the fastest peer", "lead"]
 
 
-def microseconds(call: Callable[[np.ndarray], object], rows: np.ndarray) -> float:
-    """For each row, in the quickest of several tries."""
-    number, repeat = (30, 10) if len(rows) == 1 else (1, 3)
-    times = timeit.repeat(partial(call, rows), number=number, repeat=repeat, timer=time.process_time)
-    return 1e6 * min(times) / number / len(rows)
+def measure(task: Task, training_rows: int) -> list[str]:
+    training = task.training.to_numpy(float)[:training_rows]
+    rows = np.resize(task.normal.to_numpy(float), (BATCH_ROWS, training.shape[1]))
+    # `p_value` does not run the flow, so how long that trained makes no difference.
+    detector = FlowDetector(random_state=0, device="cpu", epochs=1).fit(training)
+    first_call = timeit.timeit(partial(detector.p_value, rows[:1]), number=1)
+
+    scaler = StandardScaler().fit(training)
+    known, standard = scaler.transform(training), scaler.transform(rows)
+    index = faiss.IndexFlatL2(known.shape[1])
+    index.add(known)
+    peers = {
+        "PyOD": KNN().fit(known).decision_function,
+        "brute force": NearestNeighbors(algorithm="brute").fit(known).kneighbors,
+        "FAISS": partial(index.search, k=5),
+    }
+
+    def microseconds_a_row(count: int) -> list[float]:
+        calls = {"flowgauge": partial(detector.p_value, rows[:count])}
+        calls |= {name: partial(peer, standard[:count]) for name, peer in peers.items()}
+        return [1e6 * seconds / count for seconds in race(calls, rounds=5, seconds=0.03).values()]
+
+    one, *usual, by_faiss = microseconds_a_row(1)
+    many, *others = microseconds_a_row(BATCH_ROWS)
+    cells = [*(f"{size:,}" for size in training.shape), f"{first_call:.1f}"]
+    cells += [f"{one:.0f}", f"{min(usual):,.0f}", f"{min(usual) / one:.1f}x", f"{by_faiss:.0f}"]
+    return [*cells, f"{many:.1f}", f"{min(others):.1f}", f"{min(others) / many:.1f}x"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--tables", nargs="+", default=TABLES)
+    parser.add_argument("--tables", nargs="+", default=TABLES, help="names of .npz files in DATA's folders")
     parser.add_argument("--training-rows", type=int, default=10_000, help="at most")
     options = parser.parse_args()
+    paths = {path.stem: path for path in options.data.glob("*/*.npz")}
     print(f"| {' | '.join(HEADER)} |\n{'|---' * len(HEADER)}|")
     for name in options.tables:
-        task = load_task(options.data / "tables" / f"{name}.npz", seed=0)
-        training = task.training.to_numpy(float)[: options.training_rows]
-        rows = np.resize(task.normal.to_numpy(float), (BATCH_ROWS, training.shape[1]))
-        # `p_value` does not run the flow, so how long that trained makes no difference.
-        detector = FlowDetector(random_state=0, device="cpu", epochs=1).fit(training)
-        detector.model_ = Model(detector.model_.module, detector.model_.manifest, device="cpu", threads=1)
-        detector.model_.compile_for_cpu(FOR_PROGRAMS)  # as `fit` leaves it
-        scaler = StandardScaler().fit(training)
-        known, standard = scaler.transform(training), scaler.transform(rows)
-        index = faiss.IndexFlatL2(known.shape[1])
-        index.add(known)
-        brute = NearestNeighbors(algorithm="brute").fit(known)
-        peers = KNN().fit(known).decision_function, brute.kneighbors, partial(index.search, k=5)
-        with threadpool_limits(1):
-            one, many = (
-                [microseconds(detector.p_value, rows[:count])]
-                + [microseconds(peer, standard[:count]) for peer in peers]
-                for count in (1, BATCH_ROWS)
-            )
-            compiled = microseconds(detector.compile().p_value, rows[:1])
-        cells = [f"{size:,}" for size in training.shape]
-        cells += [f"{value:.0f}" for value in (one[0], compiled, min(one[1:3]), one[3])]
-        cells += [f"{many[0]:.1f}", f"{min(many[1:]):.1f}", f"{min(many[1:]) / many[0]:.1f}x"]
-        print(f"| {name} | {' | '.join(cells)} |")
+        cells = measure(load_task(paths[name], seed=0), options.training_rows)
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
