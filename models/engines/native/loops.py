@@ -9,6 +9,7 @@ from flowgauge.models.engines.native.memory import Memory
 from flowgauge.models.engines.native.values import DOUBLE, FLOAT, WHOLE, Value
 
 PARAMETERS = "ptr noalias %scratch, ptr noalias %constants"
+LONG_RANKING = 8  # few terms enter a ranking of this many, so it pays to ask first
 _TYPES = {FLOAT: "float", DOUBLE: "double", WHOLE: "i32"}
 # For fractions, and for whole numbers. `contract` lets a product and a sum become one instruction.
 _INSTRUCTIONS = {
@@ -84,7 +85,7 @@ def write_loop(operation: str, value: Value, bounds: np.ndarray, results: list[V
             start = writer.literal(
                 result.dtype, 0 if result.dtype != value.dtype else neutral(operation, value.dtype)
             )
-            starts.append(f"{before} = phi {kind} [{start}, %step], [{after}, %term]")
+            starts.append(f"{before} = phi {kind} [{start}, %step], [{after}, %added]")
             writer.lines.append(f"store {kind} {after}, ptr {writer.pointer(result, vector, 0)}, align 4")
     return "\n".join(
         [
@@ -92,9 +93,11 @@ def write_loop(operation: str, value: Value, bounds: np.ndarray, results: list[V
             "step: %i = phi i64 [0, %entry], [%next.i, %done]",
             *before_terms,
             "br label %term",
-            f"term: %k = phi i64 [{first}, %step], [%next.k, %term]",
+            f"term: %k = phi i64 [{first}, %step], [%next.k, %added]",
             *starts,
             *inner,
+            "br label %added",
+            "added:",
             *_repeat("k", end, "term", "done"),
             "done:",
             *writer.lines,
@@ -167,6 +170,20 @@ class _Writer:
 
     def ranked(self, dtype: np.dtype, term: str, old: list[str]) -> list[str]:
         """`old` names the largest terms so far, falling, and then their places. The term joins them."""
+        count = len(old) // 2
+        if count < LONG_RANKING:
+            return self._inserted(dtype, term, old)
+        beats_last = self._compare("less", dtype, old[count - 1], term)
+        enters = self._write(f"call i1 @llvm.vector.reduce.or(<{self.lanes} x i1> {beats_last})")
+        self.lines += [f"br i1 {enters}, label %insert, label %ranked", "insert:"]
+        new = self._inserted(dtype, term, old)
+        self.lines += ["br label %ranked", "ranked:"]
+        return [
+            self._write(f"phi {self.kind(kind)} [{before}, %term], [{after}, %insert]")
+            for kind, before, after in zip([dtype] * count + [WHOLE] * count, old, new, strict=True)
+        ]
+
+    def _inserted(self, dtype: np.dtype, term: str, old: list[str]) -> list[str]:
         count = len(old) // 2
         beats = [self._compare("less", dtype, each, term) for each in old[:count]]
         place = self._splat(WHOLE, self._write("trunc i64 %k to i32"))

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from flowgauge.models.engines.engine import Unsupported
 from flowgauge.models.engines.native.engine import NativeEngine
+from flowgauge.models.engines.native.loops import LONG_RANKING
 from flowgauge.models.engines.onnx_runtime import convert
 
 
@@ -45,7 +46,7 @@ STEPS = [
     lambda x, width, size: x - x.amax(1, True) + x.amin(1, True) * x.mean(1, True).tanh(),
     lambda x, width, size: x.logsumexp(1, True) - x.relu(),
     lambda x, width, size: torch.where(x > 0.5, (x.abs() + 1).log(), x.clamp(-1, 1).exp()),
-    lambda x, width, size: x.topk(min(width, size, 5), largest=size % 2 == 0)[0],
+    lambda x, width, size: x.topk(min(width, size), largest=size % 2 == 0)[0],
     lambda x, width, size: (x[:, :, None] * numbers(size)).amax(1),
     lambda x, width, size: torch.nn.functional.pad(x.clamp(-9, 9).sin(), [size % 3, 2]),
     lambda x, width, size: (x.t() * numbers(width, 1)).t(),
@@ -92,10 +93,12 @@ def test_sin_is_as_exact_as_float32():
     np.testing.assert_allclose(compiled(torch.sin, rows)(rows)[0], np.sin(rows.astype(float)), atol=3e-7)
 
 
-def test_of_equal_cells_the_first_is_the_largest():
+@pytest.mark.parametrize("lone_rows", [False, True])
+@pytest.mark.parametrize("count", [6, LONG_RANKING])
+def test_of_equal_cells_the_first_is_the_largest(count, lone_rows):
     rows = np.random.default_rng(0).integers(3, size=(50, 20)).astype(np.float32)
-    (found,) = compiled(lambda x: x.topk(6)[1], rows)(rows)
-    np.testing.assert_array_equal(found, (-rows).argsort(kind="stable")[:, :6])
+    (found,) = compiled(lambda x: x.topk(count)[1], rows, lone_rows=lone_rows)(rows)
+    np.testing.assert_array_equal(found, (-rows).argsort(kind="stable")[:, :count])
 
 
 def test_a_gap_among_doubles_spoils_a_sum_even_if_its_weight_is_zero():
