@@ -90,15 +90,14 @@ class References(nn.Module):
         weights = least / softened
         weights = weights * weights * shares * torch.embedding(self.copies, cells).flatten(1)
         weights = weights / weights.sum(1, True)
-        moments = self.mean(squared, weights)
         spacing = (weights * torch.embedding(self.spacings, cells).flatten(1)).sum(1, True)
         remoteness = torch.embedding(self.remoteness, cells).flatten(1)
         return Neighbourhood(
             least,
-            moments.sum(1, True) / spacing,
+            (weights * distances).sum(1, True) / spacing,
             (faded + remoteness / shares).amin(1, True),
             self.mean(offsets, weights),
-            moments,
+            self.mean(squared, weights),
             self.mean(self.fetch(self.ranks, cells), weights),
         )
 

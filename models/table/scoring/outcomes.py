@@ -41,7 +41,12 @@ class Outcomes(nn.Module):
         self.origins, self.gains = nn.Buffer(origins), nn.Buffer(gains)
         self.tolerances, self.last = nn.Buffer(tolerances), nn.Buffer(last)
         self.strides, self.starts, self.table = nn.Buffer(strides), nn.Buffer(starts), nn.Buffer(table)
-        self.has_table = len(starts) > 0
+        self.has_table, self.tables = len(starts) > 0, len(starts)
+        # A table reads a code or two. A product with all the strides would grow with the square of the width.
+        self.reads = int((strides != 0).sum(0).max()) if self.has_table else 0
+        own_strides, sources = strides.topk(self.reads, 0)
+        self.own_strides = nn.Buffer(own_strides.flatten(), persistent=False)
+        self.sources = nn.Buffer(sources.flatten(), persistent=False)
 
     def forward(self, rows: Tensor) -> Tensor:
         return self.each(rows).amax(1, True)
@@ -51,6 +56,7 @@ class Outcomes(nn.Module):
         surprises = rows.isnan().float() * self.gap_surprises
         if self.has_table:
             codes = codes_of(rows, self.columns, self.origins, self.gains, self.tolerances, self.last)
-            places = torch.addmm(self.starts, codes, self.strides).long()
+            steps = codes.index_select(1, self.sources) * self.own_strides
+            places = (steps.reshape(-1, self.reads, self.tables).sum(1) + self.starts).long()
             surprises = torch.cat([surprises, self.table[places]], 1)
         return surprises

@@ -16,7 +16,7 @@ from flowgauge.models.table.module import rebuild
 from flowgauge.models.table.scoring.ensemble import EnsembleScorer
 from flowgauge.training.table.columns import learn_column
 from flowgauge.training.table.scoring.levels import learnt_weights
-from flowgauge.training.table.scoring.neighbours import MAX_REFERENCES
+from flowgauge.training.table.scoring.neighbours import MAX_REFERENCES, triangular
 from flowgauge.training.table.scoring.scorer import fit_ensemble
 from tests.tables import mixed_rows, numeric_rows
 
@@ -319,3 +319,12 @@ def test_the_score_alone_needs_no_flow_and_equals_that_of_evaluate(web):
     model, rows = web.model_, web.model_.schema.example(50)
     assert len(model.graph("score")) < len(model.graph("evaluate"))
     assert model.score(rows) == pytest.approx(model.evaluate(rows)[1], abs=1e-5)
+
+
+@pytest.mark.parametrize(("width", "axes", "rank"), [(1, 1, 1), (9, 9, 9), (9, 9, 4), (12, 5, 5)])
+def test_a_triangular_matrix_keeps_every_length(width, axes, rank):
+    random = np.random.default_rng(0)
+    matrix = torch.tensor(random.normal(size=(width, rank)) @ random.normal(size=(rank, axes))).float()
+    vectors, half = torch.tensor(random.normal(size=(50, width))).float(), triangular(matrix)
+    assert not half.triu(1).any()
+    np.testing.assert_allclose((vectors @ half).norm(dim=1), (vectors @ matrix).norm(dim=1), rtol=1e-4)

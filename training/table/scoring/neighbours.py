@@ -36,6 +36,11 @@ def whitening_of(vectors: Tensor, ridge: float, strength: float = 1.0) -> Tensor
     return ((torch.eye(width) - directions.T * cuts @ directions) * (1 + 1 / ridge) ** (strength / 2)).float()
 
 
+def triangular(matrix: Tensor) -> Tensor:
+    """A matrix that gives vectors the same lengths. Half of it is zeros, which compiled code skips."""
+    return torch.linalg.qr(matrix.double().T, mode="r").R.T.float().contiguous()
+
+
 def fit_metric(points: Tensor, groups: Tensor) -> Tensor:
     """Stretches the directions in which neighbours hardly differ, half of the way to whitening them."""
     others = points[:MAX_REFERENCES]

@@ -13,6 +13,7 @@ from flowgauge.training.table.scoring.neighbours import (
     fit_landmarks,
     fit_metric,
     fit_references,
+    triangular,
     whitening_of,
 )
 from flowgauge.training.table.scoring.principal import LEAST_AXES, principal_axes, residual_axes
@@ -48,7 +49,7 @@ def fit_parts(
     blend, metric = robust + RANK_SHARE * whole[1], space.metric.clone()
     bulk = find_bulk(blend @ metric)
     if not embedding:
-        metric = metric @ fit_metric(blend[bulk] @ metric, bulk)
+        metric = triangular(metric @ fit_metric(blend[bulk] @ metric, bulk))
     axes = principal_axes(blend, space.metric) if readings else None
 
     def fit(chosen: Tensor, marginals: Marginals | None, ranks: Tensor) -> Parts:
@@ -82,11 +83,11 @@ def fit_parts(
 
     residuals = torch.cat([near.residual for _, _, near in probes])
     variances = torch.cat([near.moments for _, _, near in probes]) - residuals.square()
-    whitening = whitening_of(residuals, 0.05)
+    whitening = triangular(whitening_of(residuals, 0.05))
     least_variance = (
         0.05 * torch.minimum(variances, variances.quantile(0.99, dim=0)).mean(0).clamp(min=0) + 1e-4
     )
-    rank_whitening = whitening_of(torch.cat(rank_residuals), 0.05)
+    rank_whitening = triangular(whitening_of(torch.cat(rank_residuals), 0.05))
     scaled_axes = None if axes is None else residual_axes(axes, space.metric, residuals)
     parts = fit(everything, *whole)
     for each in (parts, *(others for others, _, _ in probes)):
