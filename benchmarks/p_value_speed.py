@@ -21,8 +21,8 @@ from flowgauge import FlowDetector
 TABLES = ["skin", "http", "donors", "magic.gamma", "ALOI", "celeba", "campaign", "mnist", "Waveform", "musk"]
 TABLES += ["WDBC", "CIFAR10_0", "20news_3", "MVTec-AD_bottle"]
 BATCH_ROWS = 10_000
-HEADER = ["table", "training rows", "columns", "first call, s", "1 row", "PyOD or brute force", "lead"]
-HEADER += ["FAISS", "10,000 rows", "the fastest peer", "lead"]
+PEERS = ["PyOD or brute force", "lead", "FAISS"]
+HEADER = ["table", "training rows", "columns", "first call, s", "1 row", *PEERS, "10,000 rows", *PEERS]
 
 
 def measure(task: Task, training_rows: int) -> list[str]:
@@ -42,16 +42,13 @@ def measure(task: Task, training_rows: int) -> list[str]:
         "FAISS": partial(index.search, k=5),
     }
 
-    def microseconds_a_row(count: int) -> list[float]:
+    cells = [*(f"{size:,}" for size in training.shape), f"{first_call:.1f}"]
+    for count, style in ((1, ",.0f"), (BATCH_ROWS, ".1f")):
         calls = {"flowgauge": partial(detector.p_value, rows[:count])}
         calls |= {name: partial(peer, standard[:count]) for name, peer in peers.items()}
-        return [1e6 * seconds / count for seconds in race(calls, rounds=5, seconds=0.03).values()]
-
-    one, *usual, by_faiss = microseconds_a_row(1)
-    many, *others = microseconds_a_row(BATCH_ROWS)
-    cells = [*(f"{size:,}" for size in training.shape), f"{first_call:.1f}"]
-    cells += [f"{one:.0f}", f"{min(usual):,.0f}", f"{min(usual) / one:.1f}x", f"{by_faiss:.0f}"]
-    return [*cells, f"{many:.1f}", f"{min(others):.1f}", f"{min(others) / many:.1f}x"]
+        own, *usual, bare = (1e6 * time / count for time in race(calls, rounds=5, seconds=0.03).values())
+        cells += [f"{own:{style}}", f"{min(usual):{style}}", f"{min(usual) / own:.1f}x", f"{bare:{style}}"]
+    return cells
 
 
 def main() -> None:
