@@ -16,8 +16,9 @@ from sklearn.utils import Tags, check_random_state
 
 from flowgauge.models import store
 from flowgauge.models.defects.maps import as_columns
+from flowgauge.models.engines.cpu import Compiling
 from flowgauge.models.errors import InputError
-from flowgauge.models.judge import FOR_PROGRAMS
+from flowgauge.models.judge import LARGE_BATCH_ROWS
 from flowgauge.models.model import Model
 from flowgauge.models.schema import Reasons
 from flowgauge.training.config import read_config
@@ -147,7 +148,8 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         return {} if self.config is None else read_config(Path(self.config))
 
     def _adopt(self, model: Model, artifact: Artifact | None) -> Self:
-        model.compile_for_cpu(FOR_PROGRAMS)
+        # A program that scores a row alone is answering rows as they come, and compiling gains most on those.
+        model.compile_for_cpu(Compiling(LARGE_BATCH_ROWS, lone_rows=True))
         self.model_, self._artifact = model, artifact
         self.false_alarm_rate_ = model.calibration.false_alarm_rate
         self.offset_ = -model.calibration.threshold(self.false_alarm_rate_)
@@ -293,7 +295,7 @@ class FlowDetector(OutlierMixin, BaseEstimator):
         On a CPU the first call of each method then takes about a second. Without this, only lone rows and
         batches of 2,048 or more use compiled code. On a GPU the first batch of each size takes seconds.
         """
-        self._model.compile_for_cpu(FOR_PROGRAMS._replace(from_rows=0))
+        self._model.compile_for_cpu(Compiling(from_rows=0, lone_rows=True))
         self._model.fuse_kernels()
         return self
 

@@ -11,7 +11,6 @@ import numpy as np
 from flowgauge.models import kinds, store
 from flowgauge.models.calibration import Calibration, Verdicts
 from flowgauge.models.engines.chunks import Workload
-from flowgauge.models.engines.cpu import Compiling
 from flowgauge.models.engines.engine import Engine
 from flowgauge.models.errors import InputError
 from flowgauge.models.host import usable_cores
@@ -26,8 +25,6 @@ EXAMPLE_ROWS = 32
 LARGE_BATCH_ROWS = 2048  # whoever scores so many at once will probably score enough to repay compiling
 EXPLAINING_COST = 24  # in rows of such a batch, so that about 85 explained rows compile, which repays it
 LONG_JOB_ROWS = 50_000  # by then a command has lost about as much time as compiling takes
-# A program that scores a row alone is answering rows as they come, and compiling gains most on those.
-FOR_PROGRAMS = Compiling(LARGE_BATCH_ROWS, lone_rows=True)
 EVALUATED = ("log_prob", "score")  # the outputs of `evaluate`, each also a method
 
 
