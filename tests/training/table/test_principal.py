@@ -62,5 +62,6 @@ def test_readings_with_gaps_keep_the_rate_and_score_alike_in_any_batch_and_engin
     wanted = detector.score_samples(fresh)[:30]
     loaded = flowgauge.load(detector.save(tmp_path), device="cpu")
     assert loaded.model_.engine("score").name == "onnxruntime"
+    assert loaded.score_samples(fresh[:30]) == pytest.approx(wanted, abs=1e-3)
     assert [loaded.score_samples(row[None])[0] for row in fresh[:30]] == pytest.approx(wanted, abs=1e-3)
     assert loaded.compile().score_samples(fresh[:30]) == pytest.approx(wanted, abs=1e-3)
